@@ -12,11 +12,13 @@ from tests.support.server import graph_text
 from treadle.bootstrap.server import local_service
 from treadle.contracts import operations as ops
 from treadle.contracts.api import Caller, Operation
+from treadle.contracts.errors import Unauthenticated
 from treadle.contracts.graph import Spec
+from treadle.contracts.hooks import HookReply
 from treadle.contracts.identity import SCOPES
 from treadle.contracts.settings import ServerSettings, Settings
 from treadle.interfaces.gateway import access
-from treadle.interfaces.gateway.app import build_app
+from treadle.interfaces.gateway.app import Gateway
 
 URL = "http://127.0.0.1:8733"
 
@@ -59,11 +61,27 @@ async def new_token(local):
 
 @asynccontextmanager
 async def client_of(local, options=None, **settings):
-    app = build_app(local.service, ServerSettings(**settings), public_url=URL, **options or {})
+    app = Gateway(local.service, ServerSettings(**settings), public_url=URL, **options or {})
     headers = {"Authorization": f"Bearer {await new_token(local)}"}
     transport = httpx.ASGITransport(app)
     async with httpx.AsyncClient(transport=transport, base_url=URL, headers=headers) as client:
         yield client
+
+
+async def test_a_webhook_needs_no_token_and_only_its_failures_are_limited(local):
+    async def hook(request):
+        if request.headers.get("x-signature") != "good":
+            raise Unauthenticated("The signature is wrong.")
+        return HookReply(202, request.name.encode() + request.body, "text/plain")
+
+    local.service.hooks["probe"] = hook
+    async with client_of(local) as client:
+        del client.headers["Authorization"]
+        wrong = [(await client.post("/hooks/probe/a")).status_code for _ in range(200)]
+        body = b"\xff" * 200_000
+        answer = await client.post("/hooks/probe/a", content=body, headers={"X-Signature": "good"})
+    assert set(wrong[:120]) == {401} and 429 in wrong
+    assert (answer.status_code, answer.content) == (202, b"a" + body)
 
 
 async def test_a_new_operation_gets_a_route_and_a_description(local):
@@ -158,7 +176,7 @@ async def test_streams_share_reads_and_a_stalled_one_holds_up_no_one(local, tmp_
     request = ops.StartRun(graph, out=str(tmp_path / "out"))
     run = (await local.engine.call(Caller("owner", operator=True), ops.START_RUN, request)).run_id
     await local.engine.bus.settle(run)
-    app = build_app(service, ServerSettings(), public_url=URL)
+    app = Gateway(service, ServerSettings(), public_url=URL)
     stalled, *readers = [Reader(app, run, await new_token(local)) for _ in range(40)]
     for reader in stalled, *readers:
         await reader.until(b"run.started")

@@ -14,7 +14,7 @@ from authlib.oauth2.rfc7636 import create_s256_code_challenge
 from treadle.contracts import identity as ops
 from treadle.contracts.api import Caller
 from treadle.contracts.settings import ServerSettings
-from treadle.interfaces.gateway.app import build_app
+from treadle.interfaces.gateway.app import Gateway
 from treadle.interfaces.gateway.oauth import oauth_routes
 from treadle.owners.identity.service import Identity
 from treadle.platforms.local.database import Database
@@ -90,7 +90,7 @@ class Rig:
             self.store, self.secrets, server, self.now, public_url=URL, turn_is_live=turn_is_live
         )
         self.identity.on_revoked.append(lambda: self.revocations.append(self.now()))
-        self.app = build_app(self, server, public_url=URL, extra_routes=oauth_routes(self.identity))
+        self.app = Gateway(self, server, public_url=URL, extra_routes=oauth_routes(self.identity))
         self.http = self.browser()
         return self.identity
 

@@ -1,8 +1,9 @@
 """The service on this machine."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from treadle.bootstrap.local import LocalEngine, local_engine
 from treadle.bootstrap.queues import WiredQueues
@@ -16,6 +17,9 @@ from treadle.platforms.local.queues import LocalQueues
 from treadle.platforms.local.secrets import LocalSecrets
 from treadle.platforms.local.sites import LocalSites
 
+# Something that a server does unasked. It ends only by raising.
+Duty = Callable[[], Coroutine[Any, Any, None]]
+
 
 @dataclass(frozen=True)
 class LocalService:
@@ -24,6 +28,7 @@ class LocalService:
     host: LocalHost
     spools: LocalQueues
     queues: WiredQueues
+    duties: list[Duty]
 
     async def work(self) -> None:
         """Drives runs. It ends only by raising StorageFailed."""
@@ -56,7 +61,8 @@ async def local_service(
         engine.bus.subscribe(service.routes)
         spools, dead = LocalQueues(engine.home), LocalDeadLetters(engine.database, host.attend)
         queues = WiredQueues(engine.engine, service, spools, dead)
+        duties: list[Duty] = [engine.engine.environment.keep_sweeping]
         try:
-            yield LocalService(engine, service, host, spools, queues)
+            yield LocalService(engine, service, host, spools, queues, duties)
         finally:
             await host.close()

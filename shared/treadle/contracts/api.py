@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Protocol, Ty
 
 from msgspec import Meta
 
+from treadle.contracts.hooks import HookReply, HookRequest
 from treadle.contracts.records import Record
 
 if TYPE_CHECKING:
@@ -94,6 +95,9 @@ class Service(Protocol):
 
         What belongs to a project that the caller is not in is NotFound, as if it were not there.
         """
+
+    async def hook(self, kind: str, request: HookRequest) -> HookReply:
+        """A signed webhook. It answers only what is on disk."""
 
     def watch(self, run: str) -> AbstractContextManager["asyncio.Event"]:
         """An event that is set when the run's journal may have grown, or anyone's access shrunk."""

@@ -60,6 +60,9 @@ class Access:
     def admit_anyone(self, request: Request) -> None:
         self._open.spend(_address(request))
 
+    def count_failure(self, request: Request) -> None:
+        self._failures.spend(_address(request))
+
     async def admit(self, request: Request) -> None:
         """Sets `request.user` to the caller, and `request.auth` to their Credential."""
         try:
@@ -68,7 +71,7 @@ class Access:
         except Unauthenticated:
             # Counted only after the check: many people can share an address, and one's stale
             # token must not lock the others out.
-            self._failures.spend(_address(request))
+            self.count_failure(request)
             raise
         self._requests.spend(caller.principal)
         request.scope["user"], request.scope["auth"] = caller, credential

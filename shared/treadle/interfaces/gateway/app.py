@@ -18,6 +18,7 @@ from treadle.contracts.errors import BadInput, Unavailable
 from treadle.contracts.settings import ServerSettings
 from treadle.interfaces.gateway.access import Access, SessionCookie, bearer_token, resource_of
 from treadle.interfaces.gateway.bodies import bounded
+from treadle.interfaces.gateway.hooks import HOOK_PATH, hook_route
 from treadle.interfaces.gateway.oauth import RESOURCE_METADATA
 from treadle.interfaces.gateway.oauth.browser import HOME, sign_in_first
 from treadle.interfaces.gateway.origins import Origins
@@ -62,6 +63,7 @@ class Gateway:
                 *(operation_route(service, operation) for operation in service.operations),
                 Route(STREAM_PATH, self.streams, methods=["GET"]),
                 _openapi_route(service, self._public_url),
+                hook_route(service, self._access),
                 *signed_in_routes,
                 *extra_routes,
                 *probes,
@@ -114,6 +116,8 @@ class Gateway:
             await self._access.admit(request)
             return self._routes.find(scope), most_bytes
         route = self._routes.find(scope)
+        if route.path == HOOK_PATH:
+            return route, most_bytes
         if id(route) in self._open:
             self._access.admit_anyone(request)
         elif route.path not in self._unlimited:
@@ -138,9 +142,6 @@ class Gateway:
         elif isinstance(error, WrongMethod):
             headers["allow"] = error.allowed
         return Response(msgspec.json.encode(problem), problem.status, headers, MEDIA_TYPE)
-
-
-build_app = Gateway
 
 
 def _probes(service: Service) -> list[Route]:

@@ -4,7 +4,7 @@ from treadle.contracts.api import Service
 from treadle.contracts.settings import ServerSettings
 from treadle.interfaces import console
 from treadle.interfaces.gateway.access import SessionCookie
-from treadle.interfaces.gateway.app import Gateway, build_app
+from treadle.interfaces.gateway.app import Gateway
 from treadle.interfaces.gateway.oauth import oauth_routes
 from treadle.interfaces.gateway.oauth.browser import cookie_name
 from treadle.interfaces.mcp.route import mcp_route
@@ -14,7 +14,7 @@ from treadle.owners.identity.service import Identity
 def whole_gateway(
     service: Service, identity: Identity, settings: ServerSettings, public_url: str
 ) -> Gateway:
-    return build_app(
+    return Gateway(
         service,
         settings,
         public_url=public_url,

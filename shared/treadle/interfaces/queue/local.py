@@ -16,7 +16,7 @@ async def work_with_queues(local: LocalService) -> None:
         asyncio.create_task(work)
         for work in (
             local.work(),
-            engine.engine.environment.keep_sweeping(),
+            *(duty() for duty in local.duties),
             local.spools.drain(QueueCommands(wired).handle),
             follow_journals(engine.database, JOURNALS, wired.store, QueueEvents(wired).publish),
         )

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from treadle.contracts.api import Binding, Caller, Handler, In, Operation, Out
 from treadle.contracts.errors import NotFound, Overloaded, TreadleError
+from treadle.contracts.hooks import Hook, HookReply, HookRequest
 from treadle.contracts.operations import GET_RUN, RunOptions, RunRef
 from treadle.contracts.projects import ProjectRef, RunHost
 from treadle.contracts.store import Store
@@ -35,9 +36,10 @@ class Dispatcher:
         self._host, self._max_active_runs = host, max_active_runs
         self._receipts = Receipts(store)
         self._handlers: dict[Operation[Any, Any], Handler] = {}
+        self.hooks: dict[str, Hook] = {}  # by kind
         self._watchers: dict[str, set[asyncio.Event]] = {}
         self._changed: dict[asyncio.Event, set[Subject]] = {}
-        self._writes: set[asyncio.Task[Any]] = set()
+        self._writes: set[asyncio.Future[Any]] = set()
         self._general_alarms = 0
         self._starting: set[object] = set()  # accepted here, and not yet counted by the host
 
@@ -69,9 +71,18 @@ class Dispatcher:
             answer = await self._handlers[operation](caller, request)
             await self._host.flush()
             return cast(Out, answer)
-        # A caller who hangs up must not leave a run accepted, and driven by no one.
-        write = asyncio.create_task(self._write(caller, operation, request, idempotency_key, run))
-        self._writes.add(write)
+        return await self._whole(self._write(caller, operation, request, idempotency_key, run))
+
+    async def hook(self, kind: str, request: HookRequest) -> HookReply:
+        if kind not in self.hooks:
+            raise NotFound(f'This server takes no webhooks of the kind "{kind}".')
+        reply = await self._whole(self.hooks[kind](request))
+        await self._host.flush()
+        return reply
+
+    async def _whole(self, work: Awaitable[Out]) -> Out:
+        """A caller who hangs up must not leave a run accepted, and driven by no one."""
+        self._writes.add(write := asyncio.ensure_future(work))
         write.add_done_callback(self._writes.discard)
         return await asyncio.shield(write)
 
