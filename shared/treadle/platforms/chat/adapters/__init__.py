@@ -1,0 +1,1 @@
+"""Each module or package here is a kind of channel, and has a `KIND`."""
