@@ -1,11 +1,15 @@
 """Where agents and checks work, and the sandbox that confines their commands."""
 
-from collections.abc import Sequence
+from asyncio import StreamReader, StreamWriter
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import Literal, Protocol
 
 from treadle.contracts.records import Record
 
 SandboxKind = Literal["native", "none"]
+
+MOST_LINE_BYTES = 32 * 2**20  # for `readline` on a Process
 
 
 class Place(Record, frozen=True):
@@ -30,6 +34,42 @@ class CommandResult(Record, frozen=True):
         return f"exited with status {self.exit_code}"
 
 
+class Program(Record, frozen=True):
+    """What to keep running in a sandbox. It starts in the Place's root, as a command does.
+
+    The caller vouches for the folders and sockets, so none may come from a repository or a model.
+    """
+
+    command: tuple[str, ...] | str  # a program and its arguments, or a shell script
+    variables: Mapping[str, str] = {}  # over those that every command has
+    readable: tuple[str, ...] = ()  # more files and folders, each at its own path
+    writable: tuple[str, ...] = ()  # they must exist
+    # The host's Unix sockets, by name. Each is served at a port of 127.0.0.1 inside, and
+    # `{port:NAME}` in an argument or a variable becomes that port. On macOS and with no sandbox
+    # the machine's other users can reach it too, so what listens must ask for a token.
+    sockets: Mapping[str, str] = {}
+    merged: bool = False  # stderr goes to stdout
+
+
+class Process(Protocol):
+    @property
+    def stdin(self) -> StreamWriter: ...
+
+    @property
+    def stdout(self) -> StreamReader:
+        """Not redacted. Read it, or the program will come to a halt."""
+
+    @property
+    def ports(self) -> Mapping[str, int]:
+        """By the names in `Program.sockets`."""
+
+    async def wait(self) -> int:
+        """Its exit status: 127 if there is no such program, and 128 + N after signal N."""
+
+    def complaints(self) -> str:
+        """Its stderr so far, cut as a command's output is, and the hosts that it was denied."""
+
+
 class Sandbox(Protocol):
     name: str
 
@@ -46,6 +86,14 @@ class Sandbox(Protocol):
         package_indexes: bool = False,
     ) -> CommandResult:
         """Run a shell script. No descendant outlives it, even if this call is cancelled.
+
+        WorkFailed if the sandbox itself cannot start.
+        """
+
+    def start(
+        self, place: Place, program: Program, *, allow_hosts: Sequence[str] = ()
+    ) -> AbstractAsyncContextManager[Process]:
+        """Leaving it kills the program and every descendant. For a gentle end, close stdin first.
 
         WorkFailed if the sandbox itself cannot start.
         """
@@ -88,6 +136,9 @@ class Workspace(Protocol):
 
     async def run(self, script: str, seconds: float) -> CommandResult:
         """Run a command in the sandbox. Its output is redacted."""
+
+    def start(self, program: Program) -> AbstractAsyncContextManager[Process]:
+        """As `Sandbox.start`. Pass what it prints through `redact` before showing or storing it."""
 
     def redact(self, text: str) -> str:
         """Hide the values of copied files."""

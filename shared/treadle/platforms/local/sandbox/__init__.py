@@ -5,12 +5,20 @@ Every run probes at start-up and many run no command, so all else is imported on
 
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from treadle.contracts.settings import SandboxSettings
-from treadle.contracts.workspaces import CommandResult, Place, Sandbox, SandboxKind
+from treadle.contracts.workspaces import (
+    CommandResult,
+    Place,
+    Process,
+    Program,
+    Sandbox,
+    SandboxKind,
+)
 from treadle.platforms.local.sandbox.probe import Mechanism, try_out
 
 if TYPE_CHECKING:
@@ -60,3 +68,8 @@ class LocalSandbox:
         package_indexes: bool = False,
     ) -> CommandResult:
         return await self._commands.run(place, script, seconds, allow_hosts, package_indexes)
+
+    def start(
+        self, place: Place, program: Program, *, allow_hosts: Sequence[str] = ()
+    ) -> AbstractAsyncContextManager[Process]:
+        return self._commands.start(place, program, allow_hosts)

@@ -20,6 +20,7 @@ _PROXY_VARIABLES = (
     *("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"),
     *("YARN_HTTP_PROXY", "YARN_HTTPS_PROXY"),
 )
+_NO_PROXY = ("no_proxy", "NO_PROXY")
 _NO_ROUTE = re.compile(
     "Could not resolve host|failure in name resolution|EAI_AGAIN|Network is unreachable|ENETUNREACH"
 )
@@ -53,8 +54,9 @@ class Network:
         forwards = {target.port: target for target in local if target.port >= _FIRST_FREE_PORT}
         proxied = {t.host for t in local if t.port < _FIRST_FREE_PORT or t.host == "::1"}
         self._direct = ",".join(host for host in (*LOOPBACK, "0.0.0.0") if host not in proxied)
-        port = next(port for port in range(_PROXY_PORT, 65536) if port not in forwards)
-        self.ports = [port, *forwards]
+        self._free_ports = (port for port in range(_PROXY_PORT, 65536) if port not in forwards)
+        self.ports = list(forwards)  # for the sandbox to open on its own loopback
+        self.named_ports: dict[str, int] = {}
         self.proxy = Proxy(allowed, self._logins, forwards, environ, indexes)
 
     async def trust(self, folders: Folders) -> dict[str, str]:
@@ -66,19 +68,34 @@ class Network:
         names = {*CERTIFICATES, "PIP_CERT", "npm_config_cafile"} - {"SSL_CERT_DIR"}
         return dict.fromkeys(names, f"{folders.given}/{_BUNDLE}")
 
-    def open(self) -> dict[str, str]:
-        """The variables that show the way. Under bubblewrap, the sandbox opens `ports` itself."""
+    def open(self, sockets: Mapping[str, str]) -> dict[str, str]:
+        """The variables that show the way."""
+        for name, path in sockets.items():
+            self.named_ports[name] = port = self._new_port()
+            self.proxy.sockets[port] = path
         if self._mechanism == "none":
-            return upstream.without_logins(self._environ)
-        port = self.ports[0]
-        if self._mechanism == "sandbox-exec":
-            listener = socket.create_server(("127.0.0.1", 0))
-            self.proxy.serve(listener)
-            port = listener.getsockname()[1]
-        direct = dict.fromkeys(("no_proxy", "NO_PROXY"), self._direct)
-        return direct | dict.fromkeys(_PROXY_VARIABLES, f"http://127.0.0.1:{port}")
+            variables = upstream.without_logins(self._environ)
+            if sockets and variables:
+                direct = ",".join(filter(None, [variables.get("no_proxy"), "127.0.0.1"]))
+                variables |= dict.fromkeys(_NO_PROXY, direct)
+            return variables
+        proxy = dict.fromkeys(_PROXY_VARIABLES, f"http://127.0.0.1:{self._new_port()}")
+        return dict.fromkeys(_NO_PROXY, self._direct) | proxy
 
-    def notes(self, output: str, *, failed: bool) -> list[str]:
+    def _new_port(self) -> int:
+        if self._mechanism == "bubblewrap":
+            self.ports.append(next(self._free_ports))
+            return self.ports[-1]
+        listener = socket.create_server(("127.0.0.1", 0))
+        self.proxy.serve(listener)
+        return int(listener.getsockname()[1])
+
+    def annotated(self, output: str, *, failed: bool) -> str:
+        for note in self._notes(output, failed=failed):
+            output += ("\n" if output and not output.endswith("\n") else "") + f"[treadle] {note}\n"
+        return output
+
+    def _notes(self, output: str, *, failed: bool) -> list[str]:
         notes = list(self.proxy.notes)
         if self.proxy.denied & self._index_hosts:
             notes.append(

@@ -1,8 +1,8 @@
-"""Runs one script under any sandbox, and leaves none of it running.
+"""Starts one process under any sandbox, and leaves none of it running.
 
-The first process gets the script on stdin, so that no limit on arguments applies, and a control
-socket as stderr. On that socket come the sandbox's own complaints, any listening sockets that it
-hands over, and a NUL byte just before the script starts. It closes if Treadle dies.
+The first process gets a control socket as stderr. On it come the sandbox's own complaints, any
+listening sockets that it hands over, and a NUL byte just before the work starts. It closes if
+Treadle dies.
 """
 
 import asyncio
@@ -10,30 +10,15 @@ import os
 import signal
 import socket
 import subprocess
-import tempfile
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, field
 
 from treadle.contracts.errors import WorkFailed
-from treadle.platforms.local.sandbox.output import Output
 
 _CHUNK = 64 * 1024
-_PIPE_CHUNKS = 16  # a pipe holds at most 1 MiB
 _MOST_LISTENERS = 250
-
-# One line, so that the shell's messages give the script's own line numbers.
-_START = 'printf "\\0" >&2 || exit; exec </dev/null 2>&1; eval "$treadle_script"'
-# Where no PID namespace does it, this ends the process group when the control socket closes.
-_WATCHDOG = '( (trap "" TERM INT HUP; read -r _ <&2; kill -s KILL 0) >/dev/null & ); '
-
-
-def shell(bash: str | None, *, watchdog: bool) -> list[str]:
-    read = 'IFS= read -rd "" treadle_script; ' if bash else "treadle_script=$(command -p cat); "
-    # With a socket for a standard stream, bash may take itself for a remote login.
-    program = [bash, "--norc"] if bash else ["/bin/sh"]
-    return [*program, "-c", read + _WATCHDOG * watchdog + _START, "bash" if bash else "sh"]
 
 
 def kill_group(pid: int) -> None:
@@ -48,84 +33,75 @@ class Launch:
     stop: Callable[[int], None] = kill_group  # given the first process, while it still runs
 
 
-async def run_script(
+@dataclass
+class Ends:
+    """The process's side of its streams. `stack` closes Treadle's copies once it has them."""
+
+    stdin: int = subprocess.DEVNULL
+    stdout: int = subprocess.DEVNULL
+    stderr: int | None = None  # None: it goes to stdout
+    stack: ExitStack = field(default_factory=ExitStack)
+
+
+class Child:
+    def __init__(self, exited: "asyncio.Future[int]", control: "_Control") -> None:
+        self.exited = exited
+        self._control = control
+
+    async def begun(self) -> None:
+        """Wait for the sandbox to be set up. WorkFailed if it never will be."""
+        control = self._control
+        either: list[asyncio.Future[int]] = [self.exited, control.started]
+        if not control.started.done():
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            control.catch_up()
+        if not control.started.done():
+            complaint = control.said.decode(errors="replace").strip()
+            raise WorkFailed(f"The sandbox could not start: {complaint or 'it gave no reason'}")
+
+
+@asynccontextmanager
+async def spawned(
     launch: Launch,
-    script: str,
+    ends: Ends,
     *,
     folder: str,
     variables: Mapping[str, str],
-    seconds: float,
-    output: Output,
     serve: Callable[[socket.socket], None],
-) -> int | None:
-    """The exit code, or None if time ran out."""
-    loop = asyncio.get_running_loop()
-    with ExitStack() as stack:
-        with ExitStack() as theirs:
-            stdin = theirs.enter_context(tempfile.TemporaryFile())
-            stdin.write(script.encode(errors="replace"))
-            stdin.seek(0)
-            pipe, stdout = os.pipe()
-            stack.callback(os.close, pipe)
-            theirs.callback(os.close, stdout)
-            ours, stderr = socket.socketpair()
-            control = _Control(stack.enter_context(ours), serve)
+) -> AsyncIterator[Child]:
+    ours, stderr = socket.socketpair()
+    with ours:
+        with stderr, ends.stack:
             # Not asyncio's: uvloop forks the whole engine, and a cancel can lose the child.
             process = subprocess.Popen(
                 launch.argv,
-                stdin=stdin,
-                stdout=stdout,
-                stderr=theirs.enter_context(stderr).fileno(),
+                stdin=ends.stdin,
+                stdout=ends.stdout,
+                stderr=stderr.fileno(),
                 cwd=folder,
                 env=variables,
-                pass_fds=launch.pass_fds,
+                pass_fds=[*launch.pass_fds, *filter(None, [ends.stderr])],
                 start_new_session=True,
             )
-        exited = _exit_of(process)
-        os.set_blocking(pipe, False)
-
-        def read_output() -> bool:
-            with suppress(BlockingIOError):
-                if data := os.read(pipe, _CHUNK):
-                    output.add(data)
-                    return True
-                loop.remove_reader(pipe)
-            return False
-
-        for source, read in ((pipe, read_output), (ours.fileno(), control.read)):
-            loop.add_reader(source, read)
-            stack.callback(loop.remove_reader, source)
+        exited, control = _exit_of(process), _Control(ours, serve)
         try:
-            in_time, _ = await asyncio.wait([exited], timeout=seconds)
+            yield Child(exited, control)
         finally:
-            while control.read():
-                pass
-            with suppress(OSError):
-                ours.shutdown(socket.SHUT_RDWR)  # a script that has not started never will
+            control.close()
             if not exited.done():
                 launch.stop(process.pid)
                 await asyncio.shield(exited)
-            kill_group(process.pid)
-        # Not to the pipe's end: outside a sandbox, a daemon may hold it open for ever.
-        for _chunk in range(_PIPE_CHUNKS):
-            if not read_output():
-                break
-    if not in_time:
-        return None
-    if not control.started:
-        complaint = control.said.decode(errors="replace").strip()
-        raise WorkFailed(f"The sandbox could not start: {complaint or 'it gave no reason'}")
-    return process.returncode if process.returncode >= 0 else 128 - process.returncode
 
 
-def _exit_of(process: "subprocess.Popen[bytes]") -> "asyncio.Future[None]":
+def _exit_of(process: "subprocess.Popen[bytes]") -> "asyncio.Future[int]":
     loop = asyncio.get_running_loop()
-    exited: asyncio.Future[None] = loop.create_future()
+    exited: asyncio.Future[int] = loop.create_future()
 
     def wait() -> None:
-        process.wait()
+        status = process.wait()
+        kill_group(process.pid)
         with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(exited.set_result, None)
+            loop.call_soon_threadsafe(exited.set_result, status if status >= 0 else 128 - status)
 
     # A thread of its own, as long commands would use up the loop's pool.
     threading.Thread(target=wait, daemon=True).start()
@@ -137,12 +113,24 @@ class _Control:
         channel.setblocking(False)
         self._channel = channel
         self._serve = serve
+        self._loop = asyncio.get_running_loop()
         self.said = b""
-        self.started = False
+        self.started: asyncio.Future[int] = self._loop.create_future()
+        self._loop.add_reader(channel.fileno(), self._read)
 
-    def read(self) -> bool:
-        """Whether there may be more. Nothing that comes after the script starts is believed."""
-        if self.started:
+    def catch_up(self) -> None:
+        while self._read():
+            pass
+
+    def close(self) -> None:
+        self.catch_up()
+        self._loop.remove_reader(self._channel.fileno())
+        with suppress(OSError):
+            self._channel.shutdown(socket.SHUT_RDWR)  # work that has not started never will
+
+    def _read(self) -> bool:
+        """Whether there may be more. Nothing that comes after the work starts is believed."""
+        if self.started.done():
             return False
         try:
             data, listeners, _, _ = socket.recv_fds(self._channel, _CHUNK, _MOST_LISTENERS)
@@ -152,7 +140,8 @@ class _Control:
             os.set_inheritable(listener, False)
             self._serve(socket.socket(fileno=listener))
         self.said += data
-        self.started = b"\0" in data
-        if self.started or not data:
-            asyncio.get_running_loop().remove_reader(self._channel.fileno())
+        if b"\0" in data:
+            self.started.set_result(0)
+        if self.started.done() or not data:
+            self._loop.remove_reader(self._channel.fileno())
         return bool(data)

@@ -31,6 +31,7 @@ class Proxy:
         self._indexes = indexes
         self.notes: list[str] = []
         self.denied: set[Target] = set()  # of the hosts that `notes` name
+        self.sockets: dict[int, str] = {}  # the host's Unix sockets, by listening port
         self._allowed = allowed
         self._logins = logins
         self._forwards = forwards
@@ -63,8 +64,7 @@ class Proxy:
     def _accept(self, listener: socket.socket) -> None:
         with suppress(OSError):
             client, _ = listener.accept()
-            forward = self._forwards.get(listener.getsockname()[1])
-            task = asyncio.create_task(self._answer(client, forward))
+            task = asyncio.create_task(self._answer(client, listener.getsockname()[1]))
             self._clients[task] = client
             task.add_done_callback(self._finished)
         if len(self._clients) >= MOST_CONNECTIONS:
@@ -74,18 +74,22 @@ class Proxy:
         self._clients.pop(task).close()
         self._listen()
 
-    async def _answer(self, connection: socket.socket, forward: Target | None) -> None:
+    async def _answer(self, connection: socket.socket, port: int) -> None:
         with suppress(*wire.BROKEN):
             client = await _accepted(connection.dup())
             with closing(client):
                 try:
-                    await self._relay(client, forward)
+                    await self._relay(client, port)
                 except Refused as refusal:
                     if str(refusal) not in self.notes and len(self.notes) < _MOST_NOTES:
                         self.notes.append(str(refusal))
                     await wire.refuse(client, refusal)
 
-    async def _relay(self, client: Streams, forward: Target | None) -> None:
+    async def _relay(self, client: Streams, port: int) -> None:
+        if path := self.sockets.get(port):
+            with closing(Streams(*await asyncio.open_unix_connection(path))) as server:
+                return await wire.tunnel(client, server)
+        forward = self._forwards.get(port)
         if forward and forward not in self._logins:
             with closing(await _connect(forward, [forward.host])) as server:
                 return await wire.tunnel(client, server)

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 
 from treadle.contracts.errors import WorkFailed
 from treadle.contracts.records import changed
@@ -12,6 +13,8 @@ from treadle.contracts.workspaces import (
     CheckResult,
     CommandResult,
     Place,
+    Process,
+    Program,
     Sandbox,
     SandboxKind,
     WorkspaceSpec,
@@ -50,6 +53,10 @@ class LocalWorkspace:
             # It is not the work's fault, so this stops the run and spends no attempt.
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self.place.root)
         return changed(result, output=self.redact(result.output))
+
+    def start(self, program: Program) -> AbstractAsyncContextManager[Process]:
+        sandbox = self._sandboxes(self._spec.sandbox)
+        return sandbox.start(self.place, program, allow_hosts=self._spec.site.allow_hosts)
 
     def _ran_out_of_disk(self, output: str) -> bool:
         """Words alone prove nothing, but a program that ran out often deletes what it wrote."""
