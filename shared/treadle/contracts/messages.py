@@ -9,6 +9,12 @@ from treadle.contracts.store import Message
 from treadle.contracts.turns import AgentSpec, AnyOutcome, Approved, Concern, Received
 from treadle.contracts.workspaces import WorkspaceSpec
 
+CONVERSATION_PREFIX = "chat"  # a run's id is hexadecimal, so none starts like this
+
+
+def is_conversation(run: str) -> bool:
+    return run.startswith(CONVERSATION_PREFIX)
+
 
 class SessionMessage(Message, frozen=True):
     session: str  # unique in the run
@@ -37,6 +43,8 @@ class TurnRequested(SessionMessage, frozen=True):
     mail: tuple[Received, ...] = ()
     fork: str | None = None  # for a new session: the transcript that it starts with
     paused: bool = False  # record all this, and do no more
+    files: dict[str, str] = {}  # blobs to put in the workspace first, by path
+    acts_for: str | None = None  # in a conversation: the principal, who is checked at each step
 
 
 class StopRequested(SessionMessage, frozen=True):
@@ -60,6 +68,16 @@ class TurnFinished(Message, frozen=True):
     outputs: tuple[TaggedPath, ...] = ()
     session: str = ""
     transcript: str | None = None  # the blob with the session's steps so far
+
+
+class ChatTurnFinished(TurnFinished, frozen=True):
+    """The same, for a session of a conversation."""
+
+
+class RunNews(Message, frozen=True):
+    """To a conversation: a run that it follows has a new gate, or has stopped."""
+
+    about: str
 
 
 class WorkspaceReleased(Message, frozen=True):

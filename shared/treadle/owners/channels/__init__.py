@@ -1,0 +1,1 @@
+"""Owns conversations with the assistant, their deliveries, and schedules."""
