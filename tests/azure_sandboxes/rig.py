@@ -23,7 +23,7 @@ from treadle.contracts.identity import SCOPES
 from treadle.contracts.models import Price
 from treadle.contracts.secrets import SET_SECRET
 from treadle.contracts.settings import ModelFacts, Network, ServerSettings, Settings
-from treadle.interfaces.gateway.app import build_app
+from treadle.interfaces.gateway.app import Gateway
 from treadle.interfaces.gateway.listener import Listener, listen, url_of
 from treadle.platforms.azure.sandboxes.group import SandboxGroup, load_sandbox_settings
 from treadle.platforms.azure.sandboxes.shelf import AzureShelf
@@ -182,7 +182,7 @@ async def serving(folder, *, repositories=(), allow=(), group=None, **timing):
         service.add(work.operations)
         await service.identity.ensure_owner()
         listener = Listener(
-            build_app(work.serving(service), server, public_url=rig.url), behind_proxy=False
+            Gateway(work.serving(service), server, public_url=rig.url), behind_proxy=False
         )
         served = asyncio.create_task(listener.serve([listening]))
         client = httpx.AsyncClient(base_url=f"{rig.url}/api/v1", trust_env=False, timeout=120)
