@@ -36,6 +36,9 @@ class RunOptions(Spec, frozen=True, kw_only=True):
     model: Annotated[ModelName | None, Meta(description="For every task: provider:name.")] = None
     budget_usd: Annotated[Amount | None, Meta(description="For the whole run.")] = None
     unattended: Annotated[bool, Meta(description="Ask no one. It needs `branch`.")] = False
+    pull_request: Annotated[
+        bool | None, Meta(description="Land the work by GitHub pull request. Default: as set.")
+    ] = None
     no_sandbox: Annotated[bool, Meta(description="Command line only.")] = False
     allow_hosts: Annotated[
         Hosts | None, Meta(description="Narrows the hosts that commands may reach. [] is none.")

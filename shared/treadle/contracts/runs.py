@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
+from treadle.contracts.forge import CheckStatus, PullStatus
 from treadle.contracts.graph import TaggedPath
 from treadle.contracts.journal import Usage
 from treadle.contracts.models import ToolCall
@@ -25,9 +26,17 @@ TaskStatus = Literal[
     "cancelled",
 ]
 WorkstreamStatus = Literal[
-    "pending", "running", "checking", "waiting", "merging", "merged", "failed", "blocked",
+    "pending",
+    "running",
+    "checking",
+    "publishing",  # its pull request is being pushed to, opened or read
+    "waiting",  # for a person, or for its pull request
+    "merging",
+    "merged",
+    "failed",
+    "blocked",
     "cancelled",
-]  # fmt: skip
+]
 DecisionKind = Literal["outcome", "workflow", "plan"]
 DecisionStatus = Literal["proposed", "confirmed", "sent_back", "rejected", "superseded"]
 GoalStage = Literal[DecisionKind, "dispatched"]
@@ -116,6 +125,7 @@ class Gate(View, frozen=True):
     call: ToolCall | None = None  # whole, and exactly as it would run
     limit: str | None = None  # the one that has run out
     assessment: Assessment | None = None
+    pull_request: str | None = None  # the address of the one that an approval merges
 
 
 class TaskView(View, frozen=True):
@@ -130,6 +140,18 @@ class TaskView(View, frozen=True):
     dependencies: tuple[str, ...] = ()
 
 
+class PullRequestView(View, frozen=True):
+    """As it was when it was last read."""
+
+    number: int
+    url: str
+    status: PullStatus
+    head: str | None
+    checks: dict[str, CheckStatus]  # of `head`: at most 50, and those that passed come last
+    approvers: tuple[str, ...]  # on the forge
+    objectors: tuple[str, ...]  # who ask for changes there
+
+
 class WorkstreamView(View, frozen=True):
     status: WorkstreamStatus
     branch: str | None
@@ -137,6 +159,8 @@ class WorkstreamView(View, frozen=True):
     commit: str | None = None  # what the target became
     error: str | None = None
     files: int | None = None  # that its merge changed
+    pull_request: PullRequestView | None = None  # its latest
+    waits_for: str | None = None  # what holds its pull request up, in words
 
 
 class RunSummary(View, frozen=True):

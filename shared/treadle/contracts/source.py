@@ -109,8 +109,13 @@ class SourceControl(Protocol):
         in `unresolved` that still holds markers is a conflict. No change makes no commit.
         """
 
-    async def propose(self, repo: str, branch: str, target: str, start: str) -> Proposal:
-        """If `target` does not exist, changes are counted from the revision `start`."""
+    async def propose(
+        self, repo: str, branch: str, target: str, start: str, onto: str | None = None
+    ) -> Proposal:
+        """If `target` does not exist, changes are counted from the revision `start`.
+
+        `onto` is the head of a target that is on a forge, and not in this repository.
+        """
 
     async def move(self, repo: str, branch: str, old: str | None, new: str) -> MoveResult:
         """Compare and swap. Where the branch is checked out, its index and clean files follow.
