@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol
 from treadle.contracts.budget import Spend
 from treadle.contracts.errors import BadInput, StaleWrite, StorageFailed, WorkFailed, is_disk_full
 from treadle.contracts.graph import TaggedPath
+from treadle.contracts.harnesses import HarnessChoice
 from treadle.contracts.models import ModelChoice, Reply, Tokens, ToolResult, ToolSpec
 from treadle.contracts.records import Record
 from treadle.contracts.text import clip
@@ -42,6 +43,7 @@ class AgentSpec(Record, frozen=True):
     extensions: str | None = None  # for the host's `Extensions`, which alone reads it
     ask_before: tuple[str, ...] = ()  # patterns of the tools whose calls need approval
     metered: tuple[str, ...] = ()  # which of turns, tool_calls and seconds the run limits
+    harness: HarnessChoice | None = None  # None: the built-in loop
 
 
 class HostedTool(Record, frozen=True):
@@ -149,9 +151,17 @@ class Ran(Step, frozen=True):
     result: CommandResult
 
 
+class Kept(Step, frozen=True):
+    """An outside harness's own record of the conversation up to here."""
+
+    conversation: str  # its id, in that harness
+    files: str  # a blob
+    summary: str | None = None  # if the turn is complete
+
+
 AnyStep = (
     Input | Received | Replied | Charged | Approved | Intended | Answered | Summarised | Compacted
-    | Ran
+    | Ran | Kept
 )  # fmt: skip
 
 

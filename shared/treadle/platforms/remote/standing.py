@@ -78,6 +78,9 @@ class RemoteSandbox:
     async def run(self, *_: Any, **__: Any) -> NoReturn:
         raise WorkFailed(NOT_HERE)
 
+    def start(self, *_: Any, **__: Any) -> NoReturn:
+        raise WorkFailed(NOT_HERE)
+
 
 class SavedWorkspaces:
     """For the agent host to end a turn that has no sandbox. Only what was saved is left of it."""

@@ -111,7 +111,8 @@ class TurnWorkspaces:
 class _Watched:
     def __init__(self, workspace: Workspace, workspaces: TurnWorkspaces) -> None:
         self._workspace, self._workspaces = workspace, workspaces
-        self.place = workspace.place
+        # A program outlives many steps, so saving the files cannot wait for it to end.
+        self.place, self.start = workspace.place, workspace.start
 
     def redact(self, text: str) -> str:
         return self._workspace.redact(text)
