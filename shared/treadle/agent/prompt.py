@@ -55,7 +55,9 @@ A reply with no tool call ends your turn."""
 def preamble_for(agent: AgentSpec, workspace: Workspace, extension: Extension) -> Preamble:
     most = min(MOST_NOTES_BYTES, bytes_for(agent.model.context_window * NOTES_SHARE_OF_WINDOW))
     role = READER if agent.read_only else REVIEWER if agent.reviewer else AUTHOR
-    texts = role, agent.instructions, extension.instructions, _project_notes(workspace, most)
+    texts: tuple[str, ...] = agent.instructions, extension.instructions
+    if not getattr(agent, "own_prompt", False):
+        texts = role, *texts, _project_notes(workspace, most)
     plain = _preamble(texts, builtin_names(agent))
     if more := (*agent.relayed, *(tool.spec for tool in extension.tools)):
         return Preamble(plain.system, plain.tools + more, plain.tokens + _tool_tokens(more))

@@ -118,9 +118,11 @@ class Turn:
         speaker = Speaker(
             agent.task, agent.attempt, agent.reviewer, self.history.replies, summarising=not tools
         )
-        reply = await self._models.complete(
-            model, ModelRequest(system, messages, tools, output, speaker)
-        )
+        request = ModelRequest(system, messages, tools, output, speaker)
+        if tools and (listener := getattr(self.log, "listener", None)):
+            reply = await self._models.complete(model, request, listener)
+        else:
+            reply = await self._models.complete(model, request)
         self._has_spent = True
         # Some servers count nothing, and report that as zero.
         if reply.tokens is None or not reply.tokens.input:

@@ -1,13 +1,14 @@
 """Conversations with a model, in a form that belongs to no provider."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any, Literal, Protocol
 
 from msgspec import Meta
 
-from treadle.contracts.records import Record
+from treadle.contracts.records import Record, changed
 
 Rate = Annotated[float, Meta(ge=0)]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
 class Price(Record, frozen=True, forbid_unknown_fields=True):
@@ -33,6 +34,14 @@ class ModelChoice(Record, frozen=True):
     credential: str | None = None  # a secret's name, never its value
     project: str | None = None  # whose secret `credential` is; None: the operator's
     endpoint: str | None = None  # a fingerprint, if calls may go nowhere else
+    effort: Effort | None = None  # None: nothing is sent, and the provider decides
+    thinking_output_tokens: int | None = None  # the output cap at a high effort, if it is higher
+    images: bool = True  # False if it is known to take none
+
+    def at_effort(self, effort: Effort | None) -> "ModelChoice":
+        """Reasoning counts against the output cap, so a high effort gets more room."""
+        roomy = self.thinking_output_tokens if effort in ("high", "xhigh", "max") else None
+        return changed(self, effort=effort, max_output_tokens=roomy or self.max_output_tokens)
 
     def __str__(self) -> str:
         return f"{self.provider}:{self.name}"
@@ -67,15 +76,45 @@ class Reply(Record, frozen=True):
     tokens: Tokens | None = None  # None when the provider did not count
     cut_off: bool = False  # by the output limit: its calls must not run
     opaque: Any = None  # what the provider wants back untouched; only its client reads this
+    images_refused: str | None = None  # what the server said; it was then asked without any
+
+
+class Image(Record, frozen=True):
+    media_type: Literal["image/png", "image/jpeg", "image/gif", "image/webp"]
+    data: bytes
+    width: int
+    height: int
+
+    @property
+    def tokens(self) -> int:
+        """Providers count by area, and scale a large picture down. Some have a flat rate."""
+        return min(max(self.width * self.height // 750, 1120), 4784)
 
 
 class ToolResult(Record, frozen=True):
     call_id: str
     text: str
     is_error: bool = False
+    image: Image | None = None
 
 
 ChatMessage = UserText | Reply | ToolResult
+
+
+def images_in(messages: Sequence[ChatMessage]) -> list[Image]:
+    return [it.image for it in messages if isinstance(it, ToolResult) and it.image]
+
+
+def without_images(messages: Sequence[ChatMessage], complaint: str) -> list[ChatMessage]:
+    """Each result that holds a picture becomes a tool error."""
+    text = (
+        "This picture cannot be shown: the model takes no images, or one of them is damaged. "
+        f"Go on without it, or inspect it with exec. {complaint}"
+    )
+    return [
+        ToolResult(it.call_id, text, True) if isinstance(it, ToolResult) and it.image else it
+        for it in messages
+    ]
 
 
 class Speaker(Record, frozen=True):
@@ -96,6 +135,18 @@ class ModelRequest(Record, frozen=True):
     speaker: Speaker
 
 
+class Listener(Protocol):
+    """Hears a reply's text as it arrives. Its methods must neither block nor raise."""
+
+    def write(self, text: str) -> None: ...
+
+    def restart(self) -> None:
+        """The try failed: what was written since the last `end` is void."""
+
+    def end(self) -> None:
+        """The reply is whole. If it called tools, another will follow."""
+
+
 class Models(Protocol):
     # Gives a project secret's value, by project and name, for each call that is paid with one.
     redeem: Callable[[str, str], Awaitable[str]] | None
@@ -112,7 +163,9 @@ class Models(Protocol):
     def choose(self, name: str, anthropic_credential: str | None = None) -> ModelChoice:
         """Resolve `provider:name` or a bare name. BadInput if it or its key is missing."""
 
-    async def complete(self, model: ModelChoice, request: ModelRequest) -> Reply:
+    async def complete(
+        self, model: ModelChoice, request: ModelRequest, listener: Listener | None = None
+    ) -> Reply:
         """One whole reply, after any retries.
 
         Raises Unavailable (an outage, a refused key, an unknown model), ContextOverflow, or

@@ -8,7 +8,7 @@ from pathlib import Path
 from treadle.agent.models import providers
 from treadle.agent.models.provider import Provider, Services
 from treadle.contracts.errors import BadInput
-from treadle.contracts.models import ModelChoice, ModelRequest, Reply
+from treadle.contracts.models import Listener, ModelChoice, ModelRequest, Reply
 from treadle.contracts.settings import ModelFacts
 from treadle.contracts.text import did_you_mean
 
@@ -55,8 +55,13 @@ class ModelCatalogue:
     def providers(self) -> Mapping[str, bool | None]:
         return {name: self._provider(name).has_key() for name in _known()}
 
-    async def complete(self, model: ModelChoice, request: ModelRequest) -> Reply:
-        return await self._provider(model.provider).complete(model, request)
+    async def complete(
+        self, model: ModelChoice, request: ModelRequest, listener: Listener | None = None
+    ) -> Reply:
+        reply = await self._provider(model.provider).complete(model, request, listener)
+        if listener:
+            listener.end()
+        return reply
 
     async def close(self) -> None:
         await self._services.close()

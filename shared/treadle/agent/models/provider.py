@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from treadle.contracts.models import ModelChoice, ModelRequest, Reply
+from treadle.contracts.models import Listener, ModelChoice, ModelRequest, Reply
 from treadle.contracts.settings import ModelFacts
 
 if TYPE_CHECKING:
@@ -64,4 +64,6 @@ class Provider(ABC):
     def choose(self, name: str, anthropic_credential: str | None) -> ModelChoice: ...
 
     @abstractmethod
-    async def complete(self, model: ModelChoice, request: ModelRequest) -> Reply: ...
+    async def complete(
+        self, model: ModelChoice, request: ModelRequest, listener: Listener | None
+    ) -> Reply: ...

@@ -12,7 +12,7 @@ from treadle.agent.models.provider import DEFAULT_OUTPUT, DEFAULT_WINDOW, Provid
 from treadle.agent.models.wire import encode
 from treadle.contracts.access import MOVED_ENDPOINT
 from treadle.contracts.errors import BadInput, Forbidden, NotFound, Unavailable
-from treadle.contracts.models import ModelChoice, ModelRequest, Reply
+from treadle.contracts.models import Listener, ModelChoice, ModelRequest, Reply
 from treadle.contracts.records import changed
 
 # How servers say that the output cap is too high, with the highest that they take.
@@ -26,6 +26,7 @@ class Reader(Protocol):
     """Builds one reply from the events of one response."""
 
     finished: bool
+    text: list[str]  # the pieces of the reply's text so far
 
     def take(self, data: bytes) -> None: ...
 
@@ -89,7 +90,9 @@ class RemoteProvider(Provider):
         output = facts.max_output_tokens or min(DEFAULT_OUTPUT, max(window // 4, 1), *own_caps)
         return ModelChoice(self.name, name, window, output, facts.price or listed.price, credential)
 
-    async def complete(self, model: ModelChoice, request: ModelRequest) -> Reply:
+    async def complete(
+        self, model: ModelChoice, request: ModelRequest, listener: Listener | None
+    ) -> Reply:
         try:
             endpoint = await self.endpoint_now(model)
         except (BadInput, NotFound, Forbidden) as error:  # the set-up has changed since the start
@@ -100,7 +103,9 @@ class RemoteProvider(Provider):
         while True:
             body = partial(self._encode, model, request, dialect)
             try:
-                reply = await self.services.transport.ask(endpoint, model, body, self.reader)
+                reply = await self.services.transport.ask(
+                    endpoint, model, body, self.reader, listener
+                )
             except Rejected as rejected:
                 if (adapted := self._adapt(model, request, dialect, rejected.body)) is None:
                     raise

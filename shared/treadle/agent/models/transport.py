@@ -4,6 +4,7 @@ import asyncio
 import random
 import time
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from email.utils import mktime_tz, parsedate_tz
 
 import aiohttp
@@ -13,8 +14,9 @@ from treadle.agent.models.endpoint import Endpoint
 from treadle.agent.models.failures import ErrorAnswer, Passing, meaning
 from treadle.agent.models.remote import Reader
 from treadle.agent.models.sse import Events
+from treadle.agent.models.wire import mended
 from treadle.contracts.errors import Unavailable, WorkFailed
-from treadle.contracts.models import ModelChoice, Reply
+from treadle.contracts.models import Listener, ModelChoice, Reply
 
 TRIES = 5
 LONGEST_WAIT_SECONDS = 60.0
@@ -46,12 +48,14 @@ class Transport:
         model: ModelChoice,
         body: Callable[[], bytes],
         reader: Callable[[], Reader],
+        listener: Listener | None,
     ) -> Reply:
         tries = 0
         while True:
             tries += 1
             try:
-                return await self._ask_once(endpoint, body, reader)
+                with _Heard(listener, reader) if listener else nullcontext(reader) as new_reader:
+                    return await self._ask_once(endpoint, body, new_reader)
             except ErrorAnswer as answer:
                 failure = meaning(answer, endpoint, str(model))
             except Passing as passing:
@@ -138,6 +142,32 @@ class Transport:
         if isinstance(error, TimeoutError) and not cause:
             return Passing(f"it was silent for {self._stall:g} seconds")
         return Passing(cause or type(error).__name__)
+
+
+class _Heard:
+    """One try's reader, which passes the text on as it comes."""
+
+    def __init__(self, listener: Listener, new_reader: Callable[[], Reader]) -> None:
+        self._listener, self._reader = listener, new_reader()
+        self.text, self.reply = self._reader.text, self._reader.reply
+        self.finished = False
+        self._told = 0
+
+    def __enter__(self) -> Callable[[], Reader]:
+        return lambda: self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if failure and self._told:
+            self._listener.restart()
+
+    def take(self, data: bytes) -> None:
+        self._reader.take(data)
+        self.finished = self._reader.finished
+        news = "".join(self.text[self._told :])
+        # Half a surrogate pair waits for its other half.
+        if news and (self.finished or not "\ud800" <= news[-1] <= "\udbff"):
+            self._told = len(self.text)
+            self._listener.write(mended(news))
 
 
 class _SentOnce(aiohttp.Payload):

@@ -60,6 +60,7 @@ _tools = EncodedTools(
 class MessageReader:
     def __init__(self) -> None:
         self.finished = False
+        self.text: list[str] = []
         self._stop_reason = ""
         self._blocks: list[tuple[Block, dict[str, list[str]]]] = []  # as started, and its pieces
         self._by_index: dict[int | None, dict[str, list[str]]] = {}
@@ -82,6 +83,8 @@ class MessageReader:
         if event.type == "content_block_delta" and event.delta:
             if event.index not in self._by_index:
                 self._start(event.index, {"type": "text"})
+            if event.delta.text:
+                self.text.append(event.delta.text)
             for field, piece in msgspec.structs.asdict(event.delta).items():
                 if piece:
                     self._by_index[event.index].setdefault(field, []).append(piece)
@@ -123,6 +126,8 @@ class MessageReader:
         pieces: dict[str, list[str]] = {}
         self._by_index[index] = self._by_index[None] = pieces
         self._blocks.append((block, pieces))
+        if block.get("type") == "text" and block.get("text"):
+            self.text.append(str(block["text"]))
 
     def _tokens(self) -> Tokens | None:
         count = self._counts.get

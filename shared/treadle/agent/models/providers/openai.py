@@ -77,7 +77,7 @@ class CompletionReader:
         self.finished = False
         self._began = False
         self._finish_reason = ""
-        self._text: list[str] = []
+        self.text: list[str] = []
         self._refused = False
         self._calls: list[Call] = []
         self._by_index: dict[int | None, Call] = {}
@@ -122,7 +122,7 @@ class CompletionReader:
         pairs = zip(calls, self._calls, strict=True)
         extras = {call.id: given.extra_content for call, given in pairs if given.extra_content}
         return Reply(
-            text=mended("".join(self._text)),
+            text=mended("".join(self.text)),
             calls=calls,
             tokens=self._tokens,
             cut_off=self._finish_reason in ("length", "max_tokens", "model_length"),
@@ -132,9 +132,9 @@ class CompletionReader:
     def _add(self, delta: Delta) -> None:
         for part in [delta.content] if isinstance(delta.content, str) else delta.content or ():
             if isinstance(part, str):
-                self._text.append(part)
+                self.text.append(part)
             elif part.get("type", "text") in ("text", "output_text"):
-                self._text.append(str(part.get("text") or ""))
+                self.text.append(str(part.get("text") or ""))
             elif part.get("type") == "refusal":
                 self._refused = True
         self._refused |= bool(delta.refusal)

@@ -9,7 +9,7 @@ import msgspec
 
 from treadle.agent.models.provider import DEFAULT_OUTPUT, DEFAULT_WINDOW, Provider, Services
 from treadle.contracts.errors import BadInput, Unavailable, WorkFailed
-from treadle.contracts.models import ModelChoice, ModelRequest, Reply, Speaker, ToolCall
+from treadle.contracts.models import Listener, ModelChoice, ModelRequest, Reply, Speaker, ToolCall
 from treadle.contracts.text import did_you_mean
 
 if TYPE_CHECKING:
@@ -33,7 +33,9 @@ class Scripted(Provider):
         window = self.services.facts_of("script", name).context_window
         return ModelChoice("script", path, window or DEFAULT_WINDOW, DEFAULT_OUTPUT)
 
-    async def complete(self, model: ModelChoice, request: ModelRequest) -> Reply:
+    async def complete(
+        self, model: ModelChoice, request: ModelRequest, listener: Listener | None
+    ) -> Reply:
         speaker = request.speaker
         if speaker.summarising:
             return Reply(SUMMARY)
@@ -58,6 +60,8 @@ class Scripted(Provider):
             ToolCall(f"call_{number}_{index}", tool, _encode(arguments, tool, request))
             for index, (tool, arguments) in enumerate(scripted, 1)
         )
+        if listener and text:
+            listener.write(text)
         return Reply(text, tuple(calls))
 
     def _script(self, path: str) -> "Script":
