@@ -1,5 +1,6 @@
 """Finding a kind of channel by its name, and opening one."""
 
+import asyncio
 from collections.abc import Mapping
 from importlib import import_module
 
@@ -14,7 +15,7 @@ _OWN = f"{__package__}.adapters"
 
 async def open_channel(kind: str, table: Mapping[str, object], secrets: Secrets) -> Channel:
     """`table` holds that kind's settings, as written. Raises BadInput, and calls no platform."""
-    found = find_kind(kind)
+    found = await asyncio.to_thread(find_kind, kind)  # an SDK can take seconds to import
     known = found.settings.__struct_fields__
     for key in table:
         if key not in known:
@@ -40,7 +41,7 @@ def find_kind(kind: str) -> ChannelKind:
         except ModuleNotFoundError as error:
             raise BadInput(
                 f"A {name} channel needs {error.name}, which is not installed. "
-                f"Run: pip install 'treadle[{name}]'"
+                f"In Treadle's folder, run: pip install '.[{name}]'"
             ) from None
     else:
         others = {point.name.casefold(): point for point in entry_points(group=CHANNEL_KINDS)}
