@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from treadle.contracts.models import Effort
 from treadle.contracts.records import Record
 
 DEFAULT_WORKSTREAM = "default"
@@ -63,6 +64,7 @@ class AgentEnvironment(Spec, frozen=True):
 class Agent(Spec, frozen=True):
     framework: Literal["builtin", "claude_code", "copilot", "acp"] = "builtin"
     model: str | None = None
+    reasoning_effort: Effort | None = None
     adr_verbosity: AdrVerbosity = "none"
     spawn: bool = False
     message: bool = False
@@ -123,6 +125,7 @@ class Graph(Spec, frozen=True):
     tasks: tuple[Task, ...]
     workstreams: tuple[Workstream, ...] = ()
     model: str | None = None
+    reasoning_effort: Effort | None = None
     max_concurrency: Count = 1
     max_task_attempts: Count = 1
     max_workstream_depth: Count = 1

@@ -1,9 +1,10 @@
 """Settings, once flags, the environment and the files are combined. See docs/settings.md."""
 
 from collections.abc import Mapping
+from typing import Literal
 
 from treadle.contracts.graph import Amount, Count, Limits, Spec, ToolNames, Totals
-from treadle.contracts.models import Price
+from treadle.contracts.models import Effort, Price
 
 
 class ModelFacts(Spec, frozen=True):
@@ -12,6 +13,8 @@ class ModelFacts(Spec, frozen=True):
     price: Price | None = None
     context_window: Count | None = None
     max_output_tokens: Count | None = None
+    images: bool = True
+    api: Literal["chat", "responses"] | None = None  # which of OpenAI's two it is called by
 
 
 class Network(Spec, frozen=True):
@@ -61,6 +64,7 @@ class RepositorySettings(Spec, frozen=True):
     """All that a repository's own treadle.toml may choose. Its limits can only be lower."""
 
     model: str | None = None
+    reasoning_effort: Effort | None = None
     setup: str | None = None
     completion_gate: str | None = None
     limits: Limits = Limits()

@@ -3,7 +3,7 @@
 from treadle.contracts.budget import Spend
 from treadle.contracts.graph import Agent, Graph, Isolation, Task, Workstream
 from treadle.contracts.library import Provisions
-from treadle.contracts.models import ModelChoice
+from treadle.contracts.models import Effort, ModelChoice
 from treadle.contracts.records import Record
 from treadle.contracts.runs import Duty
 from treadle.contracts.settings import UnattendedPolicy
@@ -47,6 +47,8 @@ class Plan(Record, frozen=True):
     provisions: Provisions = Provisions()
     goal: GoalTerms | None = None
     duties: dict[str, Duty] = {}  # by task
+    effort: Effort | None = None  # the request's, for every agent
+    default_effort: Effort | None = None
 
     @property
     def policy(self) -> str | None:
@@ -61,6 +63,11 @@ class Plan(Record, frozen=True):
     def metered(self) -> tuple[str, ...]:
         """Which of the amounts that are not always counted this run limits."""
         return tuple(it for it in ("turns", "tool_calls", "seconds") if getattr(self.budget, it))
+
+    def model_of(self, agent: Agent) -> ModelChoice:
+        effort = self.effort or agent.reasoning_effort or self.default_effort
+        model = self.models[agent.model or ""]
+        return model.at_effort(effort) if effort else model
 
     def may_spawn(self, task: Task) -> bool:
         return task.primary_agent.spawn or self.provisions.outfit(task.role).spawn
