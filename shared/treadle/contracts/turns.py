@@ -40,6 +40,8 @@ class AgentSpec(Record, frozen=True):
     read_only: bool = False
     tools: tuple[str, ...] | None = None  # of the built-in tools, only these
     relayed: tuple[ToolSpec, ...] = ()  # a call to one suspends the turn, as `Called`
+    own_role: bool = False  # `instructions` stands in place of the built-in role and AGENTS.md
+    memory: str | None = None  # a file in the workspace that the system prompt shows
     extensions: str | None = None  # for the host's `Extensions`, which alone reads it
     ask_before: tuple[str, ...] = ()  # patterns of the tools whose calls need approval
     metered: tuple[str, ...] = ()  # which of turns, tool_calls and seconds the run limits
@@ -263,6 +265,10 @@ class TurnLog(Protocol):
     @property
     def pausing(self) -> bool:
         """The turn is asked to end as Paused, before its next step."""
+
+    @property
+    def on_text(self) -> Callable[[str], None] | None:
+        """For `ModelRequest`, if someone follows the replies as they are written."""
 
     def add(self, step: AnyStep) -> None:
         """Append a step. It is stored with the next `save`, or soon after, or as the turn ends."""
