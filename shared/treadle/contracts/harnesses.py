@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from typing import Literal, Protocol
 
 from treadle.contracts.graph import Amount, Spec
+from treadle.contracts.models import ModelChoice
 from treadle.contracts.records import Record
 
 SUBSCRIPTION = "subscription"  # the provider of a model that a harness calls with its own login
+DEFAULT_MODEL = "default"  # whichever the harness picks
 
 
 class HarnessSettings(Spec, frozen=True):
@@ -36,6 +38,10 @@ class HarnessChoice(Record, frozen=True):
     allow_hosts: tuple[str, ...] = ()
     quiet_seconds: float = 120  # for how long it may show no sign of life, with no tool running
     install: str = ""  # the command that installs it
+
+    def subscribed_to(self, model: str | None) -> ModelChoice:
+        """Only the harness knows its window and its price."""
+        return ModelChoice(SUBSCRIPTION, model or DEFAULT_MODEL, 128_000, 16_384)
 
 
 class Harnesses(Protocol):
