@@ -8,10 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from treadle.contracts import errors
+from treadle.contracts import errors, rates
 from treadle.contracts.settings import ServerSettings
 from treadle.interfaces import problems
-from treadle.interfaces.gateway import rates
 from treadle.interfaces.gateway.bodies import MOST_DEPTH, too_deep
 from treadle.interfaces.gateway.origins import Origins, origin_of
 

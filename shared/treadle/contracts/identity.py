@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from treadle.contracts.api import Cursor, Operation, PageSize, Scope
 from treadle.contracts.graph import Spec
-from treadle.contracts.records import View
+from treadle.contracts.records import Record, View
 
 LOCAL_OWNER = "owner"  # the principal who has this machine's files
 SCOPES: tuple[Scope, ...] = ("read", "write", "approve", "admin")
@@ -22,6 +22,15 @@ Email = Annotated[str, Meta(max_length=254, pattern=r"^[^@\s]+@[^@\s]+$")]
 Scopes = Annotated[tuple[Scope, ...], Meta(min_length=1, max_length=4)]
 PublicKeys = Annotated[tuple[dict[str, Any], ...], Meta(max_length=5)]
 Days = Annotated[int, Meta(ge=1, le=3650)]
+
+
+class Loan(Record, frozen=True):
+    """A principal's scopes, for another owner to keep and act with. It ends as a token does."""
+
+    principal: str
+    scopes: frozenset[Scope]
+    epoch: int
+    expires: float | None = None
 
 
 class Nothing(Spec, frozen=True):

@@ -1,7 +1,9 @@
 """Settings, once flags, the environment and the files are combined. See docs/settings.md."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
 
 from treadle.contracts.graph import Amount, Count, Limits, Spec, ToolNames, Totals
 from treadle.contracts.models import Effort, Price
@@ -60,6 +62,13 @@ class UnattendedPolicy(Spec, frozen=True):
     max_tasks: Count = 16
 
 
+class ChannelEntry(Spec, frozen=True):
+    kind: str
+    messages_per_minute: Count = 30  # for each sender
+    max_attachment_bytes: Annotated[int, Meta(ge=0, le=20_000_000)] = 20_000_000  # in one message
+    options: Mapping[str, Any] = {}  # the table's other keys, which its kind checks
+
+
 class RepositorySettings(Spec, frozen=True):
     """All that a repository's own treadle.toml may choose. Its limits can only be lower."""
 
@@ -80,4 +89,5 @@ class Settings(RepositorySettings, frozen=True):
     sandbox: SandboxSettings = SandboxSettings()
     models: Mapping[str, ModelFacts] = {}  # by "provider:name"
     server: ServerSettings = ServerSettings()
+    channels: Mapping[str, ChannelEntry] = {}  # by name
     unattended: UnattendedPolicy | None = None

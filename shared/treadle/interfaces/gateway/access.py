@@ -9,8 +9,8 @@ from starlette.requests import Request
 from treadle.contracts.api import Caller, Service
 from treadle.contracts.errors import Unauthenticated
 from treadle.contracts.identity import API_RESOURCE, MCP_RESOURCE
+from treadle.contracts.rates import RateLimit
 from treadle.interfaces.gateway.origins import Origins
-from treadle.interfaces.gateway.rates import RateLimit
 
 FAILURES_PER_MINUTE = 120
 OPEN_REQUESTS_PER_MINUTE = 600

@@ -5,15 +5,15 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from treadle.contracts.api import Binding, Caller, Scope
-from treadle.contracts.errors import Unauthenticated
-from treadle.contracts.identity import SCOPES, USUAL_SCOPES, CreateToken, PrincipalView
+from treadle.contracts.errors import Conflict, Unauthenticated
+from treadle.contracts.identity import SCOPES, USUAL_SCOPES, CreateToken, Loan, PrincipalView
 from treadle.contracts.secrets import Purpose, Redeemed
 from treadle.contracts.settings import ServerSettings
 from treadle.contracts.store import Route, Secrets, Store
 from treadle.owners.identity.credentials import Credentials
 from treadle.owners.identity.documents import Bounded
 from treadle.owners.identity.keys import SigningKeys
-from treadle.owners.identity.principals import Principals
+from treadle.owners.identity.principals import Principals, refuse_delegates, within_own_scopes
 from treadle.owners.identity.sessions import Sessions
 from treadle.owners.identity.tokens import DAY, Tokens
 from treadle.owners.identity.vault import Vault
@@ -130,6 +130,20 @@ class Identity:
             holder, "turn", USUAL_SCOPES, expires=expires, turn=turn
         )
         return text
+
+    async def lend(self, caller: Caller, principal: str, scopes: Iterable[Scope] | None) -> Loan:
+        """No wider and no longer than the caller's own credential. Default: all of its scopes."""
+        refuse_delegates(caller)
+        if (holder := await self._principals.require(principal)).disabled:
+            raise Conflict(f"The principal {holder.id} is disabled.")
+        lent = within_own_scopes(caller, scopes or (SCOPES if caller.operator else caller.scopes))
+        expires = caller.expires if isinstance(caller, Bounded) else None
+        return Loan(holder.id, lent, holder.epoch, expires)
+
+    async def honours(self, loan: Loan) -> bool:
+        holder = await self._principals.get(loan.principal)
+        current = holder is not None and holder.epoch == loan.epoch and not holder.disabled
+        return current and (loan.expires is None or self.clock() < loan.expires)
 
     async def redeem(self, project: str, name: str, purpose: Purpose) -> Redeemed:
         """Raises NotFound, Forbidden for another purpose, or Unavailable if a refresh fails."""

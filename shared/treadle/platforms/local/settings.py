@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from treadle.contracts.settings import RepositorySettings, Settings
+from treadle.contracts.records import changed
+from treadle.contracts.settings import ChannelEntry, RepositorySettings, Settings
 from treadle.graphs.faults import Fault, quoted, refusal
 from treadle.graphs.files import read_text
 from treadle.graphs.names import path_objection
@@ -57,12 +58,13 @@ def load_settings(environ: Mapping[str, str]) -> Settings:
 def parse_settings(text: str, file: str) -> Settings:
     if not (table := _table_of(text, file)):
         return Settings()
-    reader = Reader(Settings)
+    reader, options = Reader(Settings), _take_channel_options(table)
     settings = reader.read(value_tokens(table))
     faults = [*reader.faults, *(_operator_faults(settings) if settings else ())]
     if settings is None or faults:
         raise refusal(faults, file)
-    return settings
+    channels = {name: changed(it, options=options[name]) for name, it in settings.channels.items()}
+    return changed(settings, channels=channels)
 
 
 def load_repository_settings(folder: Path) -> RepositorySettings:
@@ -117,6 +119,16 @@ def _table_of(text: str, file: str) -> dict[str, Any]:
     raise refusal([Fault("syntax", (), message)], file)
 
 
+def _take_channel_options(table: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Only a channel's kind knows these keys, and it is too heavy to load for every command."""
+    channels, own = table.get("channels"), set(ChannelEntry.__struct_fields__) - {"options"}
+    return {
+        name: {key: entry.pop(key) for key in list(entry) if key not in own}
+        for name, entry in (channels.items() if isinstance(channels, dict) else ())
+        if isinstance(entry, dict)
+    }
+
+
 def _operator_faults(settings: Settings) -> Iterator[Fault]:
     """A blank entry stands for a fault that the reader has noted."""
     lists = (
@@ -129,6 +141,10 @@ def _operator_faults(settings: Settings) -> Iterator[Fault]:
         for number, entry in enumerate(entries):
             if entry and (objection := objection_to(entry)):
                 yield Fault("bad_value", (*place, number), f"{quoted(entry)} {objection}.")
+    for name in settings.channels:
+        if not re.fullmatch("[a-z0-9][a-z0-9_-]{0,39}", name):
+            message = "name it with up to 40 small letters, digits, dashes and underscores."
+            yield Fault("bad_value", ("channels", name), message)
     for name, facts in settings.models.items():
         if not re.fullmatch(r"[\w-]+:\S.*", name):
             message = 'name the model with its provider, in quotes: [models."openai:gpt-5"].'
