@@ -10,15 +10,15 @@ from treadle.contracts.budget import Spend
 from treadle.contracts.errors import BadInput, StaleWrite, StorageFailed, WorkFailed, is_disk_full
 from treadle.contracts.graph import TaggedPath
 from treadle.contracts.harnesses import HarnessChoice
-from treadle.contracts.models import ModelChoice, Reply, Tokens, ToolResult, ToolSpec
+from treadle.contracts.models import Listener, ModelChoice, Reply, Tokens, ToolResult, ToolSpec
 from treadle.contracts.records import Record
 from treadle.contracts.text import clip
 from treadle.contracts.workspaces import CommandResult, Workspace
 
 REASON_BYTES = 12_000  # of a summary, a question or a failure, outside the transcript
 BUILTIN_TOOLS = (
-    "append_file", "ask_user", "declare_output", "edit_file", "exec", "fail", "list_dir",
-    "raise_concern", "read_file", "search", "write_file",
+    "append_file", "ask_user", "check_job", "declare_output", "edit_file", "exec", "fail",
+    "list_dir", "raise_concern", "read_file", "search", "write_file",
 )  # fmt: skip
 MOST_CALL_BYTES = 220_000  # of a call that goes to the orchestrator, as JSON
 
@@ -38,9 +38,10 @@ class AgentSpec(Record, frozen=True):
     # No tool that writes, asks or declares, and a system prompt that leaves the role to
     # `instructions`. A command can still write: give it a workspace whose files are thrown away.
     read_only: bool = False
+    # The system prompt is `instructions` and an extension's, with no role and no AGENTS.md.
+    own_prompt: bool = False
     tools: tuple[str, ...] | None = None  # of the built-in tools, only these
     relayed: tuple[ToolSpec, ...] = ()  # a call to one suspends the turn, as `Called`
-    own_role: bool = False  # `instructions` stands in place of the built-in role and AGENTS.md
     memory: str | None = None  # a file in the workspace that the system prompt shows
     extensions: str | None = None  # for the host's `Extensions`, which alone reads it
     ask_before: tuple[str, ...] = ()  # patterns of the tools whose calls need approval
@@ -79,6 +80,7 @@ class Input(Step, frozen=True):
 
     text: str
     forked: bool = False  # the steps before it are a copy of another session's
+    ended_jobs: tuple[int, ...] = ()  # the background commands whose loss it tells of
 
 
 class Received(Step, frozen=True):
@@ -121,12 +123,28 @@ class Intended(Step, frozen=True):
     change: FileChange | None = None
 
 
+class FolderNotes(Record, frozen=True):
+    """The instructions of a folder, as they were when the agent first touched it."""
+
+    folder: str
+    text: str
+
+
+class Job(Record, frozen=True):
+    """A background command."""
+
+    number: int
+    running: bool
+
+
 class Answered(Step, frozen=True):
     tool: str
     result: ToolResult
     seconds: float = 0.0
     concern: Concern | None = None
     output: TaggedPath | None = None
+    notes: tuple[FolderNotes, ...] = ()
+    job: Job | None = None
 
 
 class Summarised(Step, frozen=True):
@@ -267,8 +285,8 @@ class TurnLog(Protocol):
         """The turn is asked to end as Paused, before its next step."""
 
     @property
-    def on_text(self) -> Callable[[str], None] | None:
-        """For `ModelRequest`, if someone follows the replies as they are written."""
+    def listener(self) -> Listener | None:
+        """Whoever wants the text of replies as it arrives."""
 
     def add(self, step: AnyStep) -> None:
         """Append a step. It is stored with the next `save`, or soon after, or as the turn ends."""

@@ -25,7 +25,7 @@ def require(harness: HarnessChoice, environ: Mapping[str, str] | None) -> None:
         return
     extra = harness.protocol
     if not find_spec(extra):
-        raise BadInput(f"{name} needs an extra. Run: pip install 'treadle[{extra}]'")
+        raise BadInput(f"{name} needs an extra. In Treadle's folder, run: pip install '.[{extra}]'")
     if not program_of(harness, environ):
         fix = f"Run: {harness.install}\nOr give" if harness.install else "Install it, or give"
         raise BadInput(
