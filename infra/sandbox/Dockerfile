@@ -1,6 +1,6 @@
 # The image of every remote sandbox. Build it from the repository's top folder:
 #   docker build --file infra/sandbox/Dockerfile .
-# Add your projects' toolchains under /usr or /usr/local, where commands can see them.
+# Add your projects' toolchains and harnesses under /usr or /usr/local, where commands can see them.
 FROM python:3.13-slim-bookworm
 
 # bubblewrap keeps commands from the agent host's token. flock and setsid are in util-linux.
@@ -14,7 +14,8 @@ COPY shared /source/shared
 
 # Apart from the Python that commands get, and at the versions that the tests ran with.
 RUN python -m venv /opt/treadle \
-    && /opt/treadle/bin/pip install --no-cache-dir --constraint /source/requirements-dev.txt /source \
+    && /opt/treadle/bin/pip install --no-cache-dir --constraint /source/requirements-dev.txt \
+        '/source[acp,copilot]' \
     && rm -rf /source \
     && mkdir /treadle
 

@@ -40,13 +40,11 @@ async def test_a_role_that_cannot_be_filled_is_refused_before_anything_starts(ri
     project = await rig.project(models=("openai:test-*",))
     await rig.call(OPERATOR, ops.UPLOAD_SKILL, project, SKILL)
     await define(rig, project, "stylist", skills=("style",))
-    await define(rig, project, "outsider", harness="copilot")
     await define(rig, project, "costly", model="openai:huge")
     assert (await rig.call(OPERATOR, ops.REMOVE_ITEM, project, "style", "skill")).removed
     for role, message in {
         "stylst": r'graph.yaml:4: tasks\[0\].role: .* Did you mean "stylist"\?',
         "stylist": 'has no skill called "style"',
-        "outsider": 'harness "copilot" cannot run yet',
         "costly": 'does not allow the model "openai:huge"',
     }.items():
         with pytest.raises(BadInput, match=message):

@@ -1,12 +1,12 @@
 """The owners that run a graph, on any platform."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 
 from treadle.agent.extensions import extensions_over
-from treadle.agent.loop import BuiltinAgent
+from treadle.bootstrap.harnesses import HarnessCatalogue, any_harness
 from treadle.bootstrap.provisions import Provisioning
 from treadle.contracts.api import Binding
 from treadle.contracts.environment import Machines, Volumes
@@ -41,6 +41,7 @@ class Ports:
     clock: Callable[[], float] = time.time
     holding: Holding = nullcontext
     machines: Machines | None = None
+    environ: Mapping[str, str] | None = None  # if agents run on this machine
 
 
 class Engine:
@@ -65,13 +66,15 @@ class Engine:
             ports.models,
             ports.source,
             ports.sandboxes,
+            HarnessCatalogue(ports.settings.harnesses, ports.environ),
             self.provisioning,
         )
         self.guard = guard = RunGuard(store(orchestrator.OWNER), ports.sandboxes)
         ports.models.redeem = lambda project, name: guard.access().model_key(project, name)
         extensions = extensions_over(blobs, lambda *secret: guard.access().tool_key(*secret))
+        harness = any_harness(ports.models, blobs, extensions, ports.environ or {})
         self.agenthost = agenthost.AgentHost(
-            store(agenthost.OWNER), blobs, workspaces, BuiltinAgent(ports.models, extensions), guard
+            store(agenthost.OWNER), blobs, workspaces, harness, guard
         )
         self.orchestrator = orchestrator.Orchestrator(
             store(orchestrator.OWNER),

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from treadle.agent.models.catalogue import ModelCatalogue
 from treadle.bootstrap.engine import Engine, Ports
+from treadle.bootstrap.harnesses import HarnessCatalogue
 from treadle.contracts.access import Access
 from treadle.contracts.api import Caller, Handler, In, Operation, Out
 from treadle.contracts.settings import Settings
@@ -65,7 +66,8 @@ def local_admission(
         return open_sandbox(kind, environ=environ, settings=settings.sandbox, home=home)
 
     default_model = environ.get("TREADLE_MODEL", "").strip() or None
-    return Admission(settings, default_model, models, local_git, sandboxes), models
+    harnesses = HarnessCatalogue(settings.harnesses, environ)
+    return Admission(settings, default_model, models, local_git, sandboxes, harnesses), models
 
 
 @asynccontextmanager
@@ -95,6 +97,7 @@ async def local_engine(
                 admission.default_model,
                 volumes=LocalVolumes(home, workspaces),
                 holding=bus.holding,
+                environ=environ,
             )
         )
 

@@ -63,6 +63,7 @@ class AgentEnvironment(Spec, frozen=True):
 
 class Agent(Spec, frozen=True):
     framework: Literal["builtin", "claude_code", "copilot", "acp"] = "builtin"
+    harness: str | None = None  # with `acp`: a preset, or a name in the operator's settings
     model: str | None = None
     reasoning_effort: Effort | None = None
     adr_verbosity: AdrVerbosity = "none"
@@ -70,6 +71,16 @@ class Agent(Spec, frozen=True):
     message: bool = False
     environment: AgentEnvironment | None = None
     isolation: Isolation | None = None
+
+    @property
+    def harness_name(self) -> str:
+        """Empty for the built-in agent."""
+        return "" if self.framework == "builtin" else self.harness or self.framework
+
+    @property
+    def model_key(self) -> str:
+        """A harness with a subscription has models of its own, whatever their names."""
+        return f"{self.harness_name}\n{self.model or ''}" if self.harness_name else self.model or ""
 
 
 class Review(Spec, frozen=True):

@@ -37,6 +37,7 @@ class Outfit(Record, frozen=True):
     role: Role = "generic"  # whose instructions come before its own
     instructions: str = ""
     model: str | None = None
+    harness: str = "builtin"
     tools: tuple[str, ...] | None = None
     spawn: bool = False
     ask_before: tuple[str, ...] = ()

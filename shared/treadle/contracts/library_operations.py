@@ -33,8 +33,7 @@ class NamedAgent(Spec, frozen=True):
         Names | None, Meta(description="Default: all that the run may reach.")
     ] = None
     harness: Annotated[
-        Literal["builtin", "claude_code", "copilot", "acp"],
-        Meta(description="Only `builtin` can run yet."),
+        Name, Meta(description="`builtin`, a preset, or one in the operator's settings.")
     ] = "builtin"
     spawn: Annotated[bool, Meta(description="It may start child sessions.")] = False
     ask_before: Annotated[Names, Meta(description="Patterns of tools that need approval.")] = ()

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from treadle.contracts.graph import Amount, Count, Limits, Spec, ToolNames, Totals
+from treadle.contracts.harnesses import HarnessSettings
 from treadle.contracts.models import Effort, Price
 
 
@@ -88,6 +89,7 @@ class Settings(RepositorySettings, frozen=True):
     copy_files: tuple[str, ...] = ()
     sandbox: SandboxSettings = SandboxSettings()
     models: Mapping[str, ModelFacts] = {}  # by "provider:name"
+    harnesses: Mapping[str, HarnessSettings] = {}
     server: ServerSettings = ServerSettings()
     channels: Mapping[str, ChannelEntry] = {}  # by name
     unattended: UnattendedPolicy | None = None

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from msgspec.structs import asdict
 
-from treadle.contracts.graph import DEFAULT_WORKSTREAM, Graph, Task, Workstream
+from treadle.contracts.graph import DEFAULT_WORKSTREAM, Agent, Graph, Task, Workstream
 from treadle.contracts.records import changed
 from treadle.contracts.text import did_you_mean
 from treadle.graphs.faults import Fault, Place, quoted, shortened
@@ -40,6 +40,10 @@ def faults_in(graph: Graph) -> Iterator[Fault]:
         if task.role != _PLAIN_TASK.role and (objection := id_objection(task.role)):
             message = f"{quoted(task.role)} cannot be a role: {objection}."
             yield Fault("bad_id", ("tasks", number, "role"), message)
+        if task.primary_agent is not _PLAIN_TASK.primary_agent:
+            yield from _agent_faults(task.primary_agent, ("tasks", number, "primary_agent"))
+        if task.review:
+            yield from _agent_faults(task.review.agent, ("tasks", number, "review", "agent"))
         if task.run or task.paths or task.tagged_paths:
             yield from _task_faults(task, ("tasks", number))
     yield from _order_faults(_resolved(graph, tasks, workstreams), tasks, workstreams)
@@ -88,6 +92,14 @@ def _id_faults(
         else:
             message = f"{quoted(name)} and {quoted(seen[fold])} would be one folder where letter"
             yield Fault("duplicate_id", place, f"{message} case is ignored. Rename one.")
+
+
+def _agent_faults(agent: Agent, at: Place) -> Iterator[Fault]:
+    if agent.framework == "acp" and not agent.harness:
+        message = '"acp" needs the name of a harness beside it, such as: harness: codex'
+        yield Fault("bad_value", (*at, "framework"), message)
+    elif agent.harness and agent.framework != "acp":
+        yield Fault("bad_value", (*at, "harness"), "goes only with: framework: acp")
 
 
 def _workstream_faults(workstream: Workstream, at: Place, workstreams: _Ids) -> Iterator[Fault]:

@@ -9,6 +9,7 @@ from contextlib import suppress
 import click
 import uvloop
 
+from treadle.bootstrap.harnesses import HarnessCatalogue
 from treadle.bootstrap.local import local_admission, local_engine, local_git
 from treadle.contracts.errors import BadInput, TreadleError
 from treadle.contracts.models import ModelRequest, Speaker, UserText
@@ -44,6 +45,7 @@ def doctor(model: str | None, call_model: bool, as_json: bool) -> None:
         "sandbox": _sandbox,
         "repository": _repository,
         "model": lambda: _model(model, call_model),
+        "harnesses": _harnesses,
     }
     if is_remote():
         from treadle.interfaces.cli.server_checks import server_checks
@@ -96,6 +98,11 @@ async def _sandbox() -> str:
     sandbox = local_admission(os.environ)[0].sandboxes("native")
     await sandbox.probe()
     return sandbox.name
+
+
+async def _harnesses() -> str:
+    outside = HarnessCatalogue(load_settings(os.environ).harnesses, os.environ).usable()
+    return ", ".join(["builtin", *outside])
 
 
 async def _repository() -> str:

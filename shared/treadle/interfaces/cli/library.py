@@ -103,7 +103,7 @@ def list_agents(as_json: bool) -> None:
     help="A built-in role to start from.",
 )
 @click.option("--model", metavar="PROVIDER:NAME", help="Unless the task names one.")
-@click.option("--harness", help="Default: builtin, the only one that can run yet.")
+@click.option("--harness", help="Such as claude_code or copilot. Default: builtin.")
 @click.option("--tools", metavar="A,B", help="Only these built-in tools.")
 @click.option("--skills", metavar="A,B", help='Only these skills. "" is none.')
 @click.option("--mcp-servers", metavar="A,B", help='Only these MCP servers. "" is none.')

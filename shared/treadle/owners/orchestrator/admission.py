@@ -10,6 +10,7 @@ from treadle.contracts.budget import DEFAULT_USD_PER_TASK, Spend
 from treadle.contracts.environment import hosts_beyond, narrow_hosts
 from treadle.contracts.errors import BadInput, Conflict, Problem
 from treadle.contracts.graph import Agent, Graph, Isolation
+from treadle.contracts.harnesses import SUBSCRIPTION, HarnessChoice, Harnesses
 from treadle.contracts.library import Provisioner, Provisions
 from treadle.contracts.models import ModelChoice, Models
 from treadle.contracts.offers import on_offer
@@ -34,6 +35,7 @@ class Admission:
     models: Models
     source: Callable[[], SourceControl]
     sandboxes: Callable[[SandboxKind], Sandbox]
+    harnesses: Harnesses
     provisioner: Provisioner | None = None
 
     async def plan(
@@ -107,6 +109,7 @@ class Admission:
             unattended=request.unattended,
             no_sandbox=request.no_sandbox,
             configuration=project.terms.version if project else None,
+            harnesses=self.choose_harnesses(graph),
             provisions=provisions,
         )
         await self._probe(plan, topology)
@@ -114,7 +117,11 @@ class Admission:
 
     async def recheck(self, plan: Plan, access: Callable[[], Access]) -> None:
         """A resume needs all that the start did, and must not spend attempts to find that out."""
+        for harness in plan.harnesses.values():
+            self.harnesses.require(harness)
         for model in plan.models.values():
+            if model.provider == SUBSCRIPTION:
+                continue
             if not model.project:
                 self.models.choose(str(model), plan.graph.anthropic_credential)
                 continue
@@ -148,6 +155,10 @@ class Admission:
     def _fallback(self, repository: RepositorySettings) -> str | None:
         return self.default_model or repository.model or self.settings.model
 
+    def choose_harnesses(self, graph: Graph) -> dict[str, HarnessChoice]:
+        names = {agent.harness_name for _, agent in _agents(graph)} - {""}
+        return {name: self.harnesses.choose(name) for name in sorted(names)}
+
     async def choose_models(
         self,
         graph: Graph,
@@ -156,9 +167,12 @@ class Admission:
         project: InProject | None,
     ) -> dict[str, ModelChoice]:
         credential, chosen = graph.anthropic_credential, {}
-        for key in sorted({agent.model or "" for _, agent in _agents(graph)}):
-            name = request.model or key or graph.model
-            if project:
+        harnesses = self.choose_harnesses(graph)
+        for key, agent in sorted({it.model_key: it for _, it in _agents(graph)}.items()):
+            name = request.model or agent.model or graph.model
+            if (harness := harnesses.get(agent.harness_name)) and harness.login:
+                chosen[key] = harness.subscribed_to(agent.model)
+            elif project:
                 name = name or project.terms.configuration.model or self._fallback(repository)
                 offered = on_offer(self.settings, self.default_model, self.models)
                 chosen[key] = await project.choose(self.models, offered, name, credential)
@@ -210,9 +224,6 @@ def _refusals(graph: Graph, request: StartRun) -> Iterator[Problem]:
     isolations += [(f"workstreams[{n}].", w.isolation) for n, w in enumerate(graph.workstreams)]
     isolations += [(f"tasks[{n}].", t.isolation) for n, t in enumerate(graph.tasks) if t.isolation]
     for path, agent in _agents(graph):
-        if agent.framework != "builtin":
-            message = f'"{agent.framework}" cannot run yet. Remove it to use the built-in agent.'
-            yield refuse(f"{path}.framework", message)
         if agent.environment:
             yield refuse(f"{path}.environment", "tmux panes cannot be opened yet. Remove this key.")
         if agent.isolation:

@@ -2,6 +2,7 @@
 
 from treadle.contracts.budget import Spend
 from treadle.contracts.graph import Agent, Graph, Isolation, Task, Workstream
+from treadle.contracts.harnesses import HarnessChoice
 from treadle.contracts.library import Provisions
 from treadle.contracts.models import Effort, ModelChoice
 from treadle.contracts.records import Record
@@ -33,7 +34,7 @@ class Plan(Record, frozen=True):
     graph: Graph  # with the settings' check filled in
     site: Site
     courses: dict[str, Course]  # by workstream; none without git
-    models: dict[str, ModelChoice]  # by the name that an agent gives, or "" if it gives none
+    models: dict[str, ModelChoice]  # by Agent.model_key
     budget: Spend
     model_calls_per_turn: int
     turn_minutes: float
@@ -44,6 +45,7 @@ class Plan(Record, frozen=True):
     children: int = 8
     concurrency: int | None = None  # a ceiling on the graph's
     ask_before: tuple[str, ...] = ()
+    harnesses: dict[str, HarnessChoice] = {}  # by Agent.harness_name
     provisions: Provisions = Provisions()
     goal: GoalTerms | None = None
     duties: dict[str, Duty] = {}  # by task

@@ -39,8 +39,6 @@ async def pin_library(
     async def outfit(name: str, agent: NamedAgent) -> Outfit:
         faults = [lack for _, lack in rules.lacking(agent, contents)]
         faults += [left_out[it] for it in agent.mcp_servers or () if it in left_out]
-        if agent.harness != "builtin":
-            faults.append(f'Its harness "{agent.harness}" cannot run yet. Set it to "builtin".')
         if faults:
             return Outfit(unfit=f'the agent "{name}" cannot be used. {faults[0]}')
         own_skills, own_servers = _chosen(skills, agent.skills), _chosen(servers, agent.mcp_servers)
