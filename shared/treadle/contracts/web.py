@@ -4,10 +4,15 @@ from typing import Literal
 
 from treadle.contracts.graph import Count, Spec
 
+# What web_fetch may read beyond the hosts of `network.allow`: nothing, public URLs that the model
+# was given, or any public URL.
+Reach = Literal["allowed", "given", "public"]
+
 
 class SearchSettings(Spec, frozen=True):
     provider: Literal["brave", "tavily", "searxng"]
     url: str | None = None  # default: the provider's own
+    key: str | None = None  # a secret's name; default: the provider's variable
     per_day: Count = 200  # for each person
 
 
@@ -15,14 +20,13 @@ class ImageSettings(Spec, frozen=True):
     """Any server that speaks the OpenAI images API."""
 
     model: str
-    url: str | None = None
+    url: str | None = None  # default: the one that OPENAI_API_KEY is for
     key: str | None = None  # a secret's name
     quality: str | None = None
     per_day: Count = 20  # for each person
 
 
 class WebSettings(Spec, frozen=True):
-    # Which hosts web_fetch may read: those of `network.allow`, and with "public" any public one.
-    fetch: Literal["public", "allowed", "off"] | None = None
+    fetch: Literal[Reach, "off"] | None = None  # default: "given", unless `network.allow` is set
     search: SearchSettings | None = None
     images: ImageSettings | None = None
