@@ -68,7 +68,7 @@ class Plan(Record, frozen=True):
 
     def model_of(self, agent: Agent) -> ModelChoice:
         effort = self.effort or agent.reasoning_effort or self.default_effort
-        model = self.models[agent.model or ""]
+        model = self.models[agent.model_key]
         return model.at_effort(effort) if effort else model
 
     def may_spawn(self, task: Task) -> bool:
