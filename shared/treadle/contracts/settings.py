@@ -53,6 +53,13 @@ class ServerSettings(Spec, frozen=True):
     oidc: Oidc | None = None
 
 
+class ScheduleSettings(Spec, frozen=True):
+    timezone: str | None = None  # for a schedule that names none
+    min_minutes: Amount = 5.0  # between two firings of one schedule
+    per_person: Count = 25
+    firings_per_day: Count = 300  # for each person
+
+
 class UnattendedPolicy(Spec, frozen=True):
     """What a goal may decide with nobody there to confirm it."""
 
@@ -91,5 +98,7 @@ class Settings(RepositorySettings, frozen=True):
     models: Mapping[str, ModelFacts] = {}  # by "provider:name"
     harnesses: Mapping[str, HarnessSettings] = {}
     server: ServerSettings = ServerSettings()
+    schedules: ScheduleSettings = ScheduleSettings()
+    web: WebSettings = WebSettings()
     channels: Mapping[str, ChannelEntry] = {}  # by name
     unattended: UnattendedPolicy | None = None
