@@ -8,6 +8,7 @@ from msgspec import Meta
 from treadle.contracts.graph import Amount, Count, Limits, Spec, ToolNames, Totals
 from treadle.contracts.harnesses import HarnessSettings
 from treadle.contracts.models import Effort, Price
+from treadle.contracts.web import WebSettings
 
 
 class ModelFacts(Spec, frozen=True):
