@@ -33,3 +33,8 @@ def inert(text: str, keep: str = "") -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def one_line(text: str, most: int = 100) -> str:
+    words = " ".join(text[: most * 4].split())
+    return words if len(words) <= most else words[: most - 3] + "..."

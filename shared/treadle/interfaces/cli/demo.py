@@ -10,9 +10,9 @@ import click
 from treadle.bootstrap.local import local_admission
 from treadle.contracts import operations as ops
 from treadle.contracts.errors import BadInput
+from treadle.contracts.gate_text import gate_report
 from treadle.interfaces.cli import options
 from treadle.interfaces.cli.connection import Connection, connected
-from treadle.interfaces.cli.describing import gate_report
 from treadle.interfaces.cli.driving import conclude, drive
 from treadle.interfaces.cli.output import tell
 

@@ -1,4 +1,4 @@
-"""Runs, gates and events in words."""
+"""Runs and events in words."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -7,12 +7,12 @@ from typing import Any
 
 import msgspec
 
+from treadle.contracts.gate_text import gate_report
 from treadle.contracts.journal import Event, Usage
-from treadle.contracts.runs import Evidence, Gate, RunView
-from treadle.contracts.text import counted
+from treadle.contracts.runs import RunView
+from treadle.contracts.text import counted, one_line
 
 MOST_TASKS_LISTED = 40
-MOST_PATHS_LISTED = 15
 MOST_REASON_LINES = 12
 
 # The events that are worth a line of progress.
@@ -38,11 +38,6 @@ PROGRESS = {
     "workstream.merged": "merged into {target}",
     "workstream.failed": "failed: {reason}",
 }
-
-
-def one_line(text: str, most: int = 100) -> str:
-    words = " ".join(text[: most * 4].split())
-    return words if len(words) <= most else words[: most - 3] + "..."
 
 
 def progress_line(event: Event) -> str | None:
@@ -118,38 +113,6 @@ COMMANDS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("scope", "review"), DECIDING),
     **dict.fromkeys(("outcome", "workflow", "plan"), (*DECIDING, "treadle edit {} [FILE]")),
 }
-
-
-def gate_report(gate: Gate) -> str:
-    asker = f" from {gate.task}" if gate.task else ""
-    # Indented, so that an agent's question cannot pass for our own lines.
-    lines = [f"Gate {gate.id} ({gate.kind}{asker}): " + gate.text.replace("\n", "\n    ")]
-    if gate.evidence:
-        lines += (indent(line, "  ") for line in _evidence(gate.evidence))
-    return "\n".join(lines)
-
-
-def _evidence(evidence: Evidence) -> Iterator[str]:
-    yield f"Commit {evidence.head[:10]} on {evidence.branch}"
-    yield f"+{evidence.insertions} -{evidence.deletions} in {_some(evidence.paths, evidence.files)}"
-    for task, summary in list(evidence.summaries.items())[:MOST_PATHS_LISTED]:
-        yield f"{task} says: {one_line(summary, 300)}"
-    for check in evidence.checks:
-        when = "on the final commit" if check.on_final_commit else "before later work landed"
-        yield f"Passed {when}: {one_line(check.command)}"
-    if tasks := evidence.unchecked_tasks:
-        advice = "" if evidence.checks else ". `treadle init` proposes a check."
-        yield f"Not checked: {_some(tasks, len(tasks))}{advice}"
-    if paths := evidence.sensitive_paths:
-        yield f"Changes existing tests, or CI: {_some(paths, len(paths))}"
-    for concern in evidence.concerns:
-        yield f"Concern ({concern.kind}): {one_line(concern.text, 1_000)}"
-
-
-def _some(names: tuple[str, ...], total: int) -> str:
-    listed = names[:MOST_PATHS_LISTED]
-    more = f" and {total - len(listed):,} more" if total > len(listed) else ""
-    return ", ".join(map(one_line, listed)) + more
 
 
 def _tasks(run: RunView) -> Iterator[str]:

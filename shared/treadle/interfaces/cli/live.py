@@ -8,8 +8,8 @@ from rich.text import Text
 
 from treadle.contracts.journal import Event
 from treadle.contracts.runs import RunView
-from treadle.contracts.text import inert
-from treadle.interfaces.cli.describing import one_line, usage_line
+from treadle.contracts.text import inert, one_line
+from treadle.interfaces.cli.describing import usage_line
 
 # What each event says of its task: its state, and its step. None takes it off the table.
 CHANGES = {

@@ -8,9 +8,9 @@ import termios
 
 from treadle.contracts import operations as ops
 from treadle.contracts.errors import BadInput, Conflict
+from treadle.contracts.gate_text import gate_report
 from treadle.contracts.runs import Gate
 from treadle.interfaces.cli.connection import Connection
-from treadle.interfaces.cli.describing import gate_report
 from treadle.interfaces.cli.output import tell
 
 POLL_SECONDS = 0.03

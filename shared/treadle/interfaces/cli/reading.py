@@ -5,10 +5,11 @@ import sys
 import click
 
 from treadle.contracts import operations as ops
+from treadle.contracts.text import one_line
 from treadle.contracts.turns import Answered, AnyStep, Compacted, Input, Ran, Received, Replied
 from treadle.interfaces.cli import options
 from treadle.interfaces.cli.connection import Connection, connected
-from treadle.interfaces.cli.describing import event_line, next_steps, one_line, run_report
+from treadle.interfaces.cli.describing import event_line, next_steps, run_report
 from treadle.interfaces.cli.output import safe, show, show_exactly, show_json, tell
 
 

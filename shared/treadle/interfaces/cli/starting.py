@@ -13,10 +13,10 @@ from treadle.contracts.api import Operation
 from treadle.contracts.errors import BadInput, NotFound
 from treadle.contracts.graph import Amount
 from treadle.contracts.runs import RunView
+from treadle.contracts.text import one_line
 from treadle.graphs.loading import read_graph_text
 from treadle.interfaces.cli import options
 from treadle.interfaces.cli.connection import Connection, connected
-from treadle.interfaces.cli.describing import one_line
 from treadle.interfaces.cli.driving import conclude, drive
 from treadle.interfaces.cli.output import show, tell
 

@@ -8,10 +8,11 @@ import click
 from treadle.contracts import sessions as api
 from treadle.contracts.api import Operation
 from treadle.contracts.records import changed
+from treadle.contracts.text import one_line
 from treadle.interfaces.cli import options
 from treadle.interfaces.cli.connection import Connection, connected
 from treadle.interfaces.cli.deciding import what_next
-from treadle.interfaces.cli.describing import one_line, usage_line
+from treadle.interfaces.cli.describing import usage_line
 from treadle.interfaces.cli.output import show, show_json
 
 in_run = click.option("--run", metavar="RUN", help="Default: your latest unfinished one.")
