@@ -1,11 +1,15 @@
 """The [assistant] section of the operator's settings. Light: every run imports it."""
 
+from typing import Annotated
+
+from msgspec import Meta
+
 from treadle.contracts.graph import Amount, Count, Spec
 
 
 class AssistantSettings(Spec, frozen=True):
     model: str | None = None  # default: the default model
-    instructions: str = ""  # added to the assistant's own
+    instructions: Annotated[str, Meta(max_length=30_000)] = ""  # added to the assistant's own
     skills: str | None = None  # a folder with one folder for each skill
     turn_usd: Amount = 2.0  # the most that one answer may cost
     subagent_usd: Amount = 5.0

@@ -3,6 +3,7 @@
 A conversation's id is the `run` of its messages and its journal.
 """
 
+from collections.abc import Awaitable, Callable
 from datetime import datetime
 from hashlib import sha256
 from typing import Annotated, Literal, Protocol
@@ -12,11 +13,13 @@ from msgspec import Meta
 
 from treadle.contracts.api import Caller, Cursor, Name, Operation, PageSize
 from treadle.contracts.channel import Place
+from treadle.contracts.errors import TooLarge
 from treadle.contracts.graph import Spec
 from treadle.contracts.messages import CONVERSATION_PREFIX
 from treadle.contracts.records import Record, View
 from treadle.contracts.runs import GateKind
-from treadle.contracts.store import Message
+from treadle.contracts.store import Blobs, Message
+from treadle.contracts.text import inert
 
 OWNER = "channels"
 DEFAULT_CONVERSATION = "main"
@@ -66,6 +69,11 @@ class Origin(Record, frozen=True):
     def shared(self) -> bool:
         return bool(self.address and not self.address.place.direct)
 
+    @property
+    def acting(self) -> Caller:
+        """The sender, as a model acts for them. Without `approve`, no run merges unasked."""
+        return Caller(self.sender.principal, self.sender.scopes & {"read", "write"})
+
     def may_show(self, project: str) -> bool:
         """Whether all who read the conversation, and so its model, may learn of this project."""
         return not self.shared or project == self.project
@@ -83,6 +91,22 @@ class ChatFile(View, frozen=True):
     media_type: str = "application/octet-stream"
 
 
+def require_file_fit(name: str, size: int) -> None:
+    if size > MOST_FILE_BYTES:
+        most = f"{MOST_FILE_BYTES // 10**6} MB"
+        raise TooLarge(f'"{inert(name[:200])}" is over {most}, the limit for a file in a chat.')
+
+
+async def stored_file(
+    blobs: Blobs, name: str, data: bytes, media_type: str | None = None
+) -> ChatFile:
+    from mimetypes import guess_type
+
+    require_file_fit(name, len(data))
+    media_type = media_type or guess_type(name)[0] or "application/octet-stream"
+    return ChatFile(name, await blobs.put(data), len(data), media_type)
+
+
 class Inbound(Record, frozen=True):
     origin: Origin
     key: str  # any text: a second input with it in this conversation is dropped
@@ -98,13 +122,33 @@ class Taken(View, frozen=True):
     repeat: bool
 
 
+class Standing(Record, frozen=True):
+    """Of one input."""
+
+    state: Literal["pending", "answered", "failed"]
+    reason: str = ""
+
+
 class Conversations(Protocol):
+    # Gives an origin that has an address its sender's present scopes and its place's present
+    # project. Raises Unauthenticated if the account is no longer theirs.
+    refresh: Callable[[Origin], Awaitable[Origin]]
+
     async def accept(self, inbound: Inbound) -> Taken:
         """Returns once it is on disk. Its turn follows by itself, after those before it.
 
         Nothing is stored if it raises: Overloaded (the queue is full), TooLarge, BadInput (it is
-        empty, or no model is set up) or Unauthenticated (the sender is disabled).
+        empty, or no model is set up), Unauthenticated (the sender is disabled or unpaired) or
+        Forbidden (they are in no project).
         """
+
+    async def standing(self, conversation: str, key: str) -> Standing | None: ...
+
+    async def stop(self, conversation: str) -> int:
+        """Stop its turn and sub-agents, and drop what waits. Returns how many of those."""
+
+    async def read_file(self, conversation: str, path: str) -> bytes:
+        """From its workspace. Raises NotFound or TooLarge."""
 
     async def exists(self, conversation: str) -> bool: ...
 
@@ -137,6 +181,10 @@ class Delivery(Message, frozen=True):
     project: str | None = None  # that it tells of
 
     @property
+    def key(self) -> str:
+        return f"{self.run}:out"  # so that a slow platform holds up no turn
+
+    @property
     def private(self) -> bool:
         """It goes to `origin.account` by direct message. The conversation has no record of it."""
         return bool(self.project and not self.origin.may_show(self.project))
@@ -146,6 +194,10 @@ class Typing(Message, frozen=True):
     """A person's message is being answered. That lasts while `Conversations.is_busy`."""
 
     address: Address
+
+    @property
+    def key(self) -> str:
+        return f"{self.run}:typing"
 
 
 ConversationName = Annotated[

@@ -26,6 +26,10 @@ class ToolContext(Protocol):
         """The sender, less the scopes `approve` and `admin`."""
 
     @property
+    def scheduled(self) -> bool:
+        """A schedule or a heartbeat began this work, and not a person."""
+
+    @property
     def key(self) -> str:
         """Unique to this call, and the same if it is made again after a crash."""
 

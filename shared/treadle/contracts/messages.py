@@ -10,6 +10,7 @@ from treadle.contracts.turns import AgentSpec, AnyOutcome, Approved, Concern, Re
 from treadle.contracts.workspaces import WorkspaceSpec
 
 CONVERSATION_PREFIX = "chat"  # a run's id is hexadecimal, so none starts like this
+MOST_REPLY_BYTES = 36_000  # in a conversation; however JSON escapes it, it fits in a message
 
 
 def is_conversation(run: str) -> bool:
@@ -72,6 +73,9 @@ class TurnFinished(Message, frozen=True):
 
 class ChatTurnFinished(TurnFinished, frozen=True):
     """The same, for a session of a conversation."""
+
+    tokens: int = 0  # the size of its context, at the last reply under this fence
+    whole: str | None = None  # the blob with a reply that was too long for `outcome`
 
 
 class RunNews(Message, frozen=True):

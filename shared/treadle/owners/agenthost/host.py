@@ -17,6 +17,7 @@ from treadle.contracts.messages import (
     StopRequested,
     TurnFinished,
     TurnRequested,
+    is_conversation,
     session_key,
 )
 from treadle.contracts.records import Record, changed
@@ -49,6 +50,7 @@ from treadle.contracts.turns import (
     failure_of,
 )
 from treadle.contracts.workspaces import Workspace, Workspaces
+from treadle.owners.agenthost.chat import ChatHost, chat_report
 from treadle.owners.agenthost.command import run_command
 from treadle.owners.agenthost.opening import begin
 from treadle.owners.agenthost.session import JOURNAL_SECONDS, SessionHead, SessionLog, read_steps
@@ -73,6 +75,7 @@ class AgentHost:
         self._store, self._blobs = store, blobs
         self._workspaces, self._harness, self._guard = workspaces, harness, guard
         self._journal_seconds = journal_seconds
+        self.chat: ChatHost | None = None  # set by a host that has conversations
         self._running = Running()
         self._logs: dict[tuple[str, int], SessionLog] = {}  # of the turns that a pause can end
         self._interrupted: set[tuple[str, int]] = set()
@@ -188,8 +191,17 @@ class AgentHost:
                     log.authorise = partial(guard.authorise, request.run)
                     await log.authorise()
                     await guard.verify(request.workspace.site)
+                if request.acts_for:
+                    assert self.chat, "a conversation needs its host"
+                    log.authorise = partial(self.chat.authorise, request.acts_for)
+                    await log.authorise()
                 if not (workspace := await self._workspace(request, log)):
                     return Failed("The workspace was deleted in the middle of the turn.")
+                if agent and self.chat and request.acts_for:
+                    for path, blob in request.files.items():
+                        await self.chat.put_file(workspace.place, path, await self._blobs.get(blob))
+                    with self.chat.drafting(request.run, request.session) as log.listener:
+                        return await self._harness(agent, log, workspace)
                 if agent:
                     return await self._harness(agent, log, workspace)
                 return await run_command(log, workspace, request.workspace.site.command_seconds)
@@ -242,6 +254,8 @@ class AgentHost:
             outputs=tuple(step.output for step in answers if step.output),
             session=message.session,
         )
+        if is_conversation(message.run):
+            report = await chat_report(report, outcome, log, self._blobs)
         if isinstance(outcome, Called | NeedsApproval):
             report = _fitted(report)
         data = {

@@ -12,9 +12,10 @@ from treadle.contracts.budget import Spend, spend_of
 from treadle.contracts.errors import StaleWrite, StorageFailed
 from treadle.contracts.journal import Entry, Spender, journal_messages
 from treadle.contracts.messages import SessionMessage, TurnFinished
-from treadle.contracts.models import ModelChoice
+from treadle.contracts.models import Listener, ModelChoice
 from treadle.contracts.records import Record, changed
 from treadle.contracts.store import Blobs, Delete, Message, Put, Store, Stored
+from treadle.contracts.transcripts import seal, unseal
 from treadle.contracts.turns import AnyStep, Charged, Intended
 from treadle.owners.agenthost.entries import entries_of, tokens_of
 
@@ -46,28 +47,15 @@ class StepPage(Record, frozen=True):
     blob: str | None = None  # holds them instead, when they are large
 
 
-class Seal(Record, frozen=True):
-    steps: list[AnyStep]
-    previous: str | None = None
-
-
 def _page_id(end: int) -> str:
     return f"steps:{end:09}"
-
-
-async def _unseal(blobs: Blobs, digest: str | None) -> list[AnyStep]:
-    seals = []
-    while digest:
-        seals.append(msgspec.json.decode(await blobs.get(digest), type=Seal))
-        digest = seals[-1].previous
-    return [step for seal in reversed(seals) for step in seal.steps]
 
 
 async def read_steps(
     store: Store, blobs: Blobs, key: str, head: SessionHead
 ) -> tuple[list[AnyStep], list[str]]:
     """All of a session's steps, and the ids of the pages that are not sealed yet."""
-    steps = await _unseal(blobs, head.seal)
+    steps = await unseal(blobs, head.seal)
     pages = await store.scan(key, "steps:", StepPage, after=_page_id(head.sealed))
     for page in pages:
         body = await blobs.get(page.value.blob) if page.value.blob else page.value.steps
@@ -84,6 +72,7 @@ class SessionLog:
         self.head = SessionHead()
         self.steps: list[AnyStep] = []
         self.pausing = False
+        self.listener: Listener | None = None
         self.allowance = self.spent = Spend()
         self._store, self._blobs, self._message = store, blobs, message
         self.authorise: Callable[[], Awaitable[None]] | None = None  # asked at each save
@@ -107,11 +96,11 @@ class SessionLog:
         for step in self.new_steps:
             self._debit(step)
 
-    async def inherit(self, seal: str) -> None:
+    async def inherit(self, digest: str) -> None:
         """Start with another session's steps. They are shared, and not journaled or paid again."""
-        self.steps = await _unseal(self._blobs, seal)
+        self.steps = await unseal(self._blobs, digest)
         self._stored = count = len(self.steps)
-        self.update(seal=seal, sealed=count, journaled=count)
+        self.update(seal=digest, sealed=count, journaled=count)
 
     @property
     def new_steps(self) -> Sequence[AnyStep]:
@@ -156,8 +145,7 @@ class SessionLog:
             await self._commit(journal=True)
         async with self._committing:
             if steps := list(self.new_steps):
-                seal = await self._blobs.put(msgspec.json.encode(Seal(steps, self.head.seal)))
-                self.update(seal=seal)
+                self.update(seal=await seal(self._blobs, steps, self.head.seal))
             last.data["transcript"] = self.head.seal
             send = [*self._journal(last), changed(report, transcript=self.head.seal)]
             self.update(finished=True, sealed=len(self.steps), journaled=len(self.steps))

@@ -7,14 +7,17 @@ import msgspec
 
 from treadle.contracts import operations as ops
 from treadle.contracts.api import Binding, Caller
-from treadle.contracts.errors import StaleWrite
+from treadle.contracts.errors import Conflict, StaleWrite
 from treadle.contracts.journal import Entry, Event, Journaled, Usage
-from treadle.contracts.records import Record
+from treadle.contracts.messages import RunNews
+from treadle.contracts.records import Record, changed
 from treadle.contracts.store import Put, Route, Store, until_committed
 from treadle.owners.events.ledger import Ledger, Receipt
 
 OWNER = "events"
 PAGES_AT_ONCE = 32
+MOST_FOLLOWERS = 50
+NEWS = "run.", "gate.opened"
 
 
 class Page(Record, frozen=True):
@@ -58,21 +61,36 @@ class Journal:
         if batch.usage and batch.spender:
             model = batch.spender.model
             models = models | {model: models.get(model, Usage()) + batch.usage}
-        after = Ledger(before.position + len(batch.entries), usage, models)
+        after = Ledger(before.position + len(batch.entries), usage, models, before.followers)
         receipt = f"seen:{batch.batch}"
         writes = [
             Put("ledger", after, stored.etag if stored else None),
             Put(page_id(after.position), Page(before.position + 1, batch.entries)),
             Put(receipt, Receipt(batch.spender, batch.usage), if_match=None),
         ]
+        told = before.followers if before.followers and _is_news(batch) else ()
         try:
-            await self._store.commit(batch.run, writes)
+            await self._store.commit(batch.run, writes, [RunNews(it, batch.run) for it in told])
         except StaleWrite:
             if await self._store.get(batch.run, receipt, Receipt):
                 return
             raise
         for watcher in self.watchers:
             watcher(batch)
+
+    async def follow(self, run: str, conversation: str) -> None:
+        """The conversation is sent RunNews now, and whenever there is any."""
+
+        async def attempt() -> None:
+            stored = await self._store.get(run, "ledger", Ledger)
+            ledger = stored.value if stored else Ledger()
+            followers = tuple(dict.fromkeys((*ledger.followers, conversation)))
+            if len(followers) > MOST_FOLLOWERS:
+                raise Conflict(f"{MOST_FOLLOWERS} conversations follow this run, the limit.")
+            put = Put("ledger", changed(ledger, followers=followers), stored and stored.etag)
+            await self._store.commit(run, [put], [RunNews(conversation, run)])
+
+        await until_committed(attempt)
 
     async def read(self, _: Caller, request: ops.ReadJournal) -> ops.JournalPage:
         if request.cursor == "end":
@@ -98,6 +116,10 @@ class Journal:
     async def _ledger(self, run: str) -> Ledger:
         stored = await self._store.get(run, "ledger", Ledger)
         return stored.value if stored else Ledger()
+
+
+def _is_news(batch: Journaled) -> bool:
+    return any(msgspec.json.decode(it, type=Entry).type.startswith(NEWS) for it in batch.entries)
 
 
 def _event(position: int, raw: msgspec.Raw) -> Event:

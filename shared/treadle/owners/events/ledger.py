@@ -8,6 +8,7 @@ class Ledger(Record, frozen=True):
     position: int = 0
     usage: Usage = Usage()
     models: dict[str, Usage] = {}
+    followers: tuple[str, ...] = ()  # conversations
 
 
 class Receipt(Record, frozen=True):

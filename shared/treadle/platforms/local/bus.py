@@ -6,12 +6,16 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from treadle.contracts.errors import Conflict, StorageFailed, is_disk_full
+from treadle.contracts.messages import CONVERSATION_PREFIX, is_conversation
 from treadle.contracts.store import Message, Route
 from treadle.platforms.local.database import Database
 from treadle.platforms.local.driver import Driver
+
+if TYPE_CHECKING:
+    from treadle.platforms.local.switchboard import Switchboard
 
 # Another command may hold the lock for a moment, to settle a decision.
 LOCK_TRIES, LOCK_PAUSE_SECONDS = 500, 0.02
@@ -61,6 +65,15 @@ class LocalBus:
         self._locks = home / "locks"
         self._routes: dict[str, Route] = {}
         self._drivers: dict[str, Driver] = {}
+        self._switchboard: Switchboard | None = None
+
+    def switchboard(self) -> "Switchboard":
+        """Until this is called, the process leaves the messages of conversations to others."""
+        from treadle.platforms.local.switchboard import Switchboard
+
+        if not self._switchboard:
+            self._switchboard = Switchboard(self._database, self._routes, self._locks)
+        return self._switchboard
 
     def subscribe(self, routes: Iterable[Route]) -> None:
         self._routes |= {route.message.__name__: route for route in routes}
@@ -68,6 +81,8 @@ class LocalBus:
     def publish(self, id: int, message: Message) -> None:
         if driver := self._drivers.get(message.run):
             driver.accept(id, message)
+        elif self._switchboard and is_conversation(message.run):
+            self._switchboard.publish(id, message)
 
     def is_driven(self, run: str) -> bool:
         """Asking costs the driver nothing."""
@@ -84,7 +99,8 @@ class LocalBus:
     def waiting(self) -> list[tuple[str, bool]]:
         """Each run that has messages to handle, and whether a server has adopted it."""
         query = f"SELECT run, EXISTS (SELECT 1 FROM {ADOPTION} run) FROM outbox WHERE dead IS NULL"
-        return self._database.execute(f"{query} GROUP BY run").fetchall()
+        runs = f"{query} AND run NOT GLOB '{CONVERSATION_PREFIX}*' GROUP BY run"
+        return self._database.execute(runs).fetchall()
 
     async def adopt(self, run: str) -> None:
         """Make it a server's to carry on, until a command drives it again.

@@ -16,6 +16,7 @@ CREATE TABLE IF NOT EXISTS documents (
     owner TEXT, partition TEXT, id TEXT, etag TEXT, body BLOB, UNIQUE (owner, partition, id));
 CREATE TABLE IF NOT EXISTS outbox (
     id INTEGER PRIMARY KEY, run TEXT, type TEXT, body BLOB, dead TEXT);
+CREATE INDEX IF NOT EXISTS outbox_by_run ON outbox (run, dead);
 CREATE TABLE IF NOT EXISTS blobs (digest TEXT PRIMARY KEY, content BLOB);
 """
 # How long commits that nobody waits for may share a transaction.
@@ -78,6 +79,10 @@ class Database:
             return self._sqlite.execute(sql, values)
         except sqlite3.DatabaseError as error:
             self._fail(error)
+
+    def outside_writes(self) -> object:
+        """It changes only when another connection commits, and reading it takes microseconds."""
+        return self.execute("PRAGMA data_version").fetchone()
 
     async def begin(self) -> None:
         """Join the open transaction. What the caller writes before its next await is atomic."""

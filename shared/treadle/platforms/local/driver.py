@@ -56,6 +56,9 @@ class Driver:
             self._lanes[lane] = deque([(id, message)])
             self._spawn(self._drain(lane))
 
+    def has(self, id: int) -> bool:
+        return id in self._accepted
+
     @property
     def busy(self) -> bool:
         return bool(self._tasks)
@@ -67,10 +70,14 @@ class Driver:
         if self.failure:
             raise self.failure
 
-    async def close(self) -> None:
-        """Whatever is cut short stays in the outbox, just as after a crash."""
+    def retire(self) -> None:
+        """Accept no more."""
         self._closed = True
         self._database.on_failure.discard(self._fail)
+
+    async def close(self) -> None:
+        """Whatever is cut short stays in the outbox, just as after a crash."""
+        self.retire()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)

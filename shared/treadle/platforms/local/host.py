@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from treadle.contracts.errors import Conflict, StorageFailed
+from treadle.contracts.messages import is_conversation
 from treadle.platforms.local.bus import LocalBus
 from treadle.platforms.local.database import Database
 
@@ -21,20 +22,23 @@ log = logging.getLogger("treadle")
 class LocalHost:
     def __init__(self, database: Database, bus: LocalBus) -> None:
         self._database, self._bus = database, bus
+        self.conversations = bus.switchboard()
         self._driving: dict[str, asyncio.Task[None]] = {}
         self._wanted: set[str] = set()
         self._outside_projects: set[str] = set()  # so as not to ask again at every sweep
 
     async def attend(self, run: str) -> None:
-        await self._bus.adopt(run)
-        self._start(run)
+        if is_conversation(run):
+            self.conversations.attend(run)
+        else:
+            await self._bus.adopt(run)
+            self._start(run)
 
     def active_runs(self) -> int:
         return len(self._driving)
 
     def outside_writes(self) -> object:
-        # It moves only for other connections, and reading it takes microseconds.
-        return self._database.execute("PRAGMA data_version").fetchone()
+        return self._database.outside_writes()
 
     async def flush(self) -> None:
         await self._database.flush()
@@ -44,6 +48,7 @@ class LocalHost:
     ) -> None:
         """Until storage fails. `on_change` hears of each commit by another process."""
         seen = None
+        self.conversations.watch()
         for look in itertools.count():
             if (version := self.outside_writes()) != seen:
                 seen = version
@@ -61,6 +66,7 @@ class LocalHost:
 
     async def close(self) -> None:
         """What is cut short stays in the outbox, for the next start."""
+        await self.conversations.close()  # first, as a conversation may start a run
         for task in (tasks := list(self._driving.values())):
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)

@@ -5,13 +5,16 @@ import os
 from functools import lru_cache
 from pathlib import Path
 
+from treadle.contracts.messages import is_conversation
+
 
 class Layout:
     def __init__(self, home: Path) -> None:
         self.home = os.path.realpath(home)
 
     def run(self, run: str) -> str:
-        return f"{self.home}/workspaces/{run}"
+        # A conversation's files are for keeps, so they lie where no sweep looks.
+        return f"{self.home}/{'conversations' if is_conversation(run) else 'workspaces'}/{run}"
 
     def caches(self, site_path: str) -> str:
         return f"{self.home}/caches/{_short_name(site_path)}"
