@@ -49,13 +49,13 @@ def require_roles(graph: Graph, provisions: Provisions, text: str, file: str) ->
 
 
 def with_models(graph: Graph, provisions: Provisions) -> Graph:
-    """A task that names no model takes its named agent's."""
+    """A task that names no model, or no harness, takes its named agent's."""
 
     def filled(task: Task) -> Task:
-        agent, model = task.primary_agent, provisions.outfit(task.role).model
-        if agent.model or not model:
-            return task
-        return changed(task, primary_agent=changed(agent, model=model))
+        agent, outfit = task.primary_agent, provisions.outfit(task.role)
+        if outfit.harness != "builtin" and not agent.harness_name:
+            agent = changed(agent, framework="acp", harness=outfit.harness)
+        return changed(task, primary_agent=changed(agent, model=agent.model or outfit.model))
 
     return changed(graph, tasks=tuple(map(filled, graph.tasks)))
 

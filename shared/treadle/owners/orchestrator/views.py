@@ -52,7 +52,9 @@ def selection_of(state: RunState) -> Selection:
     plan, site = state.plan, state.plan.site
     used = {(task.primary_agent, str(task.role)) for task in plan.graph.tasks if not task.run}
     used |= {(task.review.agent, "reviewer") for task in plan.graph.tasks if task.review}
-    agents = {(it.framework, role, str(plan.models[it.model or ""])) for it, role in used}
+    agents = {
+        (it.harness_name or it.framework, role, str(plan.models[it.model_key])) for it, role in used
+    }
     models = {
         str(it): SelectedModel(str(it), it.endpoint, it.credential) for it in plan.models.values()
     }

@@ -4,7 +4,7 @@ import msgspec
 
 from treadle.contracts.budget import DEFAULT_USD_PER_TASK
 from treadle.contracts.errors import BadInput, Forbidden
-from treadle.contracts.graph import Agent, Graph, Task
+from treadle.contracts.graph import Graph, Task
 from treadle.contracts.operations import RunOptions, StartRun
 from treadle.contracts.planning import MOST_PROPOSAL_BYTES, StartGoal, Workflow
 from treadle.contracts.records import changed
@@ -17,6 +17,7 @@ from treadle.owners.orchestrator.admission import Admission
 from treadle.owners.orchestrator.goals import briefs
 from treadle.owners.orchestrator.in_project import InProject
 from treadle.owners.orchestrator.plan import GoalTerms, Plan
+from treadle.owners.orchestrator.provisioning import with_models
 from treadle.planning.rules import COORDINATOR, Bounds, unknown
 from treadle.planning.scope import pattern_objection
 from treadle.planning.workflows import built_in, misfits, parse_workflow, workflow_faults
@@ -37,14 +38,16 @@ async def admit(
     options = {key: getattr(request, key) for key in RunOptions.__struct_fields__}
     start = StartRun(graph, "the goal", **options)
     plan, notes = await admission.plan(start, project, DEFAULT_USD)
-    roles, models = dict(briefs.ROLES), dict(plan.models)
+    roles = dict(briefs.ROLES)
     for role, outfit in plan.provisions.agents.items():
         if outfit.unfit:
             continue
         try:  # any may be planned, and no model is chosen once the run is accepted
-            one = Graph(role, (Task(role, primary_agent=Agent(model=outfit.model)),))
-            if outfit.model:
-                models |= await admission.choose_models(one, start, RepositorySettings(), project)
+            one = with_models(Graph(role, (Task(role, role=role),)), plan.provisions)
+            if outfit.model or outfit.harness != "builtin":
+                models = await admission.choose_models(one, start, RepositorySettings(), project)
+                harnesses = plan.harnesses | admission.choose_harnesses(one)
+                plan = changed(plan, models=plan.models | models, harnesses=harnesses)
             roles[role] = clip(" ".join(outfit.description.split()), ROLE_BYTES)
         except BadInput as error:
             notes.append(f"The agent {role} is left out of this goal. {error}")
@@ -62,7 +65,7 @@ async def admit(
     terms = GoalTerms(request.goal, usable, roles, named.name if named else None, check, policy)
     duties = {COORDINATOR: Duty("coordinate", instructions=briefs.COORDINATING)}
     graph_alone = changed(plan.graph, completion_gate=None)
-    return changed(plan, graph=graph_alone, models=models, goal=terms, duties=duties), notes
+    return changed(plan, graph=graph_alone, goal=terms, duties=duties), notes
 
 
 def _policy(admission: Admission, project: InProject | None) -> UnattendedPolicy:

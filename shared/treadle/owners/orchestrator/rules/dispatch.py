@@ -181,10 +181,11 @@ def agent_spec(state: RunState, task: TaskState) -> AgentSpec | None:
     plan, spec = state.plan, state.topology.tasks[task.id]
     if spec.run:
         return None
+    named = agent_of(state, task)
     agent = AgentSpec(
         task=task.id,
         attempt=task.attempts,
-        model=plan.models[agent_of(state, task).model or ""],
+        model=plan.models[named.model_key],
         instructions=roles.REVIEWER if task.in_review else roles.ROLES.get(spec.role, ""),
         reviewer=task.in_review,
         unattended=plan.unattended,
@@ -193,6 +194,7 @@ def agent_spec(state: RunState, task: TaskState) -> AgentSpec | None:
         command_seconds=plan.site.command_seconds,
         ask_before=plan.ask_before,
         metered=plan.metered,
+        harness=plan.harnesses.get(named.harness_name),
     )
     if duty := plan.duties.get(task.id):
         agent = goals.duties.equip(state, agent)
