@@ -15,6 +15,8 @@ MergeMethod = Literal["merge", "squash", "rebase"]
 PullStatus = Literal["open", "merged", "closed"]
 # `stopped` ended with no verdict on the work: it was cancelled, or a person must start it.
 CheckStatus = Literal["pending", "passed", "failed", "stopped"]
+# The forge's own judgement. `blocked` and `behind` are by branch protection.
+Readiness = Literal["ready", "blocked", "behind", "conflicts", "draft", "unknown"]
 Word = Annotated[str, Meta(min_length=1, max_length=200)]
 
 # The names of secrets. The first holds a token, or an App's private key.
@@ -41,6 +43,9 @@ class ProjectGitHub(GitHubChoices, frozen=True):
     label: Annotated[
         Word | None, Meta(description="An issue that is given this label starts a goal.")
     ] = None
+
+    def principal_of(self, login: str) -> str | None:
+        return next((id for it, id in self.people.items() if it.lower() == login.lower()), None)
 
 
 class GitHubSettings(GitHubChoices, frozen=True):
@@ -73,6 +78,7 @@ class ForgeTerms(Record, frozen=True):
     bases: dict[str, str]  # by workstream, the branch that it was cut from
     max_rounds: int
     settle_seconds: float
+    poll_seconds: float
 
 
 class Pull(Record, frozen=True):
@@ -81,8 +87,7 @@ class Pull(Record, frozen=True):
     status: PullStatus
     head: str  # for a moment after a push, it may still be the commit before
     target: str
-    # The forge's own judgement. `blocked` is by branch protection.
-    readiness: Literal["ready", "blocked", "behind", "conflicts", "draft", "unknown"] = "unknown"
+    readiness: Readiness = "unknown"
     merged: str | None = None  # what the target became
     merged_by: str | None = None
 
@@ -127,7 +132,7 @@ class Hint(Record, frozen=True):
     """What a webhook says may have changed. Nothing else in one is believed."""
 
     repository: str
-    pulls: tuple[int, ...] = ()
+    pull: int | None = None
     commit: str | None = None
     labelled: bool = False
 

@@ -1,5 +1,6 @@
 """What one commit will write, send and journal."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from treadle.contracts.journal import PREVIEW_BYTES, Entry
@@ -90,3 +91,7 @@ class Decision:
         self.state.set_head(self._head)
         if self.replanned:
             self.state.replan(self._plan)
+
+
+# The rule that records a job's result. It is given the job's task or workstream as it is by then.
+Recording = Callable[[Decision, Any], None]

@@ -6,6 +6,7 @@ from treadle.contracts.api import LOCAL_PROJECT
 from treadle.contracts.budget import Spend
 from treadle.contracts.checks import Subject
 from treadle.contracts.errors import Problem
+from treadle.contracts.forge import CheckStatus, Pull
 from treadle.contracts.graph import TaggedPath
 from treadle.contracts.models import ToolResult
 from treadle.contracts.records import Record
@@ -54,6 +55,7 @@ class RunHead(Record, frozen=True):
     succeeded_count: int = 0
     gate_count: int = 0
     queue_count: int = 0
+    looks: int = 0  # raised to have each pull request that waits read again
     cancelled: str | None = None  # each of these three is its reason
     halted: str | None = None  # until it is resumed
     failing_fast: str | None = None
@@ -118,6 +120,40 @@ class TaskState(Record, frozen=True, tag="task"):
     outputs: tuple[TaggedPath, ...] = ()
 
 
+class PullState(Record, frozen=True):
+    """A workstream's dealings with a forge."""
+
+    seen: Pull | None = None  # its latest pull request, as it was last read
+    over: bool = False  # that one's end has been acted on
+    remote: str | None = None  # the forge's head of the branch, when its work was last all here
+    catch_up: bool = False  # the target is to be merged into the branch
+
+    # The commit that the pull request was last seen to have from us:
+    head: str | None = None
+    since: float = 0.0
+    checks: dict[str, CheckStatus] = {}
+    approvers: tuple[str, ...] = ()
+    objectors: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()  # that its gate shows
+
+    # What has gone back to an agent:
+    told: tuple[str, ...] = ()  # the head's failed checks
+    heard: tuple[str, ...] = ()  # comments
+    rounds: int = 0
+
+    # While it waits:
+    waits_for: str | None = None
+    mark: str = ""  # of all that was last read, to tell whether any of it has changed
+    look: int = 0  # the run's `looks` at its last look; any other number makes one due
+    look_at: float | None = None  # even if nothing has changed
+    troubles: int = 0  # in a row
+    restart: bool = False  # the next look begins with a new proposal
+
+    @property
+    def live(self) -> Pull | None:
+        return None if self.over else self.seen
+
+
 class WorkstreamState(Record, frozen=True, tag="workstream"):
     id: str
     status: WorkstreamStatus = "pending"
@@ -129,6 +165,7 @@ class WorkstreamState(Record, frozen=True, tag="workstream"):
     approved: str | None = None  # a head commit
     merged: str | None = None  # what the target became, the last time that it merged
     error: str | None = None
+    pull: PullState = PullState()
 
 
 class GateState(Record, frozen=True, tag="gate"):

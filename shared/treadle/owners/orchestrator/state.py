@@ -88,6 +88,8 @@ class RunState:
     def set_head(self, head: RunHead) -> None:
         if self.head.failing_fast and not head.failing_fast:
             self.to_start.update(dict.fromkeys(self.topology.members))
+        if self.head.looks != head.looks:
+            self.to_visit.update(dict.fromkeys(self.workstreams))
         self.head = head
 
     def apply(self, part: Part) -> Part | None:

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from treadle.owners.orchestrator.goals import operations as operations
     from treadle.owners.orchestrator.goals import people as people
     from treadle.owners.orchestrator.goals import publishing as publishing
+    from treadle.owners.orchestrator.goals import reading as reading
 else:
 
     def __getattr__(name):

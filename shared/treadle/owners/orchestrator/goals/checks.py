@@ -170,15 +170,15 @@ def assessment_text(assessment: Assessment) -> str:
 
 
 def ask_to_merge(
-    decision: Decision, workstream: str, text: str, evidence: Evidence, commit: str
+    decision: Decision, text: str, evidence: Evidence, commit: str, **about: str | None
 ) -> None:
     assessment = assess(decision.state, commit)
-    shown = {"evidence": _restated(decision.state, evidence, commit), "assessment": assessment}
+    shown = {"evidence": restated(decision.state, evidence, commit), "assessment": assessment}
     text = f"{text}\n{assessment_text(assessment)}"
-    gates.open_gate(decision, "merge", text, workstream=workstream, **shown)
+    gates.open_gate(decision, "merge", text, **about, **shown)
 
 
-def _restated(state: RunState, evidence: Evidence, commit: str) -> Evidence:
+def restated(state: RunState, evidence: Evidence, commit: str) -> Evidence:
     """In a goal, a task's own check runs as it lands, and the final checks judge the whole."""
     most, size = workstreams.MOST_LISTED, workstreams.LISTED_BYTES
     authors = [state.task(id) for id in state.topology.tasks if id not in state.plan.duties]

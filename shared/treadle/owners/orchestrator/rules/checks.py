@@ -10,7 +10,7 @@ from treadle.contracts.workspaces import CheckResult
 from treadle.owners.orchestrator import goals
 from treadle.owners.orchestrator.decision import Decision
 from treadle.owners.orchestrator.documents import TaskState, WorkstreamState
-from treadle.owners.orchestrator.rules import dispatch, merge_queue, tasks, workstreams
+from treadle.owners.orchestrator.rules import dispatch, gates, merge_queue, tasks, workstreams
 from treadle.owners.orchestrator.state import RunState
 
 
@@ -76,6 +76,7 @@ def give_up(
             decision.put(part, status="queued" if queues else "pending")
             decision.note("task.paused", part.id, reason=outcome.reason)
         else:
+            gates.withdraw(decision, workstream=part.id)
             decision.put(part, status="running")
     elif isinstance(part, TaskState):
         tasks.fail(decision, part, outcome)

@@ -77,7 +77,7 @@ def _has_room(state: RunState, workstream: str) -> bool:
 def _status(state: RunState) -> RunStatus:
     head, counts = state.head, state.workstream_counts
     working = state.active - state.task_counts["queued"] + state.open_grants
-    if working or counts["checking"] or counts["merging"]:
+    if working or counts["checking"] or counts["publishing"] or counts["merging"]:
         return "running"
     if counts["merged"] == len(state.topology.members) and not state.sessions.live:
         return "succeeded"
@@ -85,7 +85,7 @@ def _status(state: RunState) -> RunStatus:
         return "cancelled"
     if head.halted:
         return "failed"
-    if state.open_gates:
+    if state.open_gates or counts["waiting"]:
         return "waiting"
     only_rejected = counts["cancelled"] + state.task_counts["cancelled"]
     return (

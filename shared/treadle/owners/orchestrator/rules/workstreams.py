@@ -26,7 +26,7 @@ def land_if_done(decision: Decision, workstream: WorkstreamState) -> None:
         if decision.plan.site.git:
             dispatch.request_workstream_job(decision, workstream, "checking")
         else:
-            _merged(decision, workstream, None)
+            merged(decision, workstream, None)
 
 
 def finish_proposal(
@@ -42,15 +42,12 @@ def finish_proposal(
         decision.put(workstream, status="running")  # a cancel or a reset is under way
         return
     if proposal.conflicts or failed:
-        _send_back(decision, changed(workstream, refused=True), proposal, failed)
+        send_back(decision, workstream, proposal, failed, course.target)
         return
     if nothing := proposal.onto and not proposal.changes.files:
         proposal = changed(proposal, commit=proposal.onto)  # the merge only deletes its branch
     workstream = changed(workstream, proposal=proposal)
-    concerns = [c for task in _members(state, workstream.id) for c in task.concerns]
-    doubted = any(concern.kind == "design" for concern in concerns)
-    doubted |= state.head.unvouched and not course.new_target
-    automatic = decision.plan.unattended or (course.auto_merge and not doubted)
+    automatic = decision.plan.unattended or merges_unasked(state, workstream.id)
     if nothing or automatic or workstream.approved == proposal.head:
         by = "approval" if workstream.approved == proposal.head else "policy"
         named = {"policy": policy} if (policy := decision.plan.policy) else {}
@@ -59,18 +56,31 @@ def finish_proposal(
     else:
         decision.put(workstream, status="waiting")
         text = f"Merge {counted(proposal.changes.files, 'changed file')} into {course.target}?"
-        evidence = _evidence(state, workstream.id, proposal)
-        if decision.plan.goal:
-            goals.checks.ask_to_merge(decision, workstream.id, text, evidence, proposal.commit)
-        else:
-            gates.open_gate(decision, "merge", text, workstream=workstream.id, evidence=evidence)
+        ask_to_merge(decision, workstream.id, proposal, text)
+
+
+def merges_unasked(state: RunState, workstream: str) -> bool:
+    course = state.plan.courses[workstream]
+    doubted = any(c.kind == "design" for t in _members(state, workstream) for c in t.concerns)
+    return course.auto_merge and not (doubted or (state.head.unvouched and not course.new_target))
+
+
+def ask_to_merge(
+    decision: Decision, workstream: str, proposal: Proposal, text: str, url: str | None = None
+) -> None:
+    evidence = evidence_of(decision.state, workstream, proposal)
+    about = {"workstream": workstream, "pull_request": url}
+    if decision.plan.goal:
+        goals.checks.ask_to_merge(decision, text, evidence, proposal.commit, **about)
+    else:
+        gates.open_gate(decision, "merge", text, evidence=evidence, **about)
 
 
 def finish_merge(decision: Decision, workstream: WorkstreamState, result: MoveResult) -> None:
     assert workstream.proposal
     match result:
         case Moved():
-            _merged(decision, workstream, workstream.proposal.commit)
+            merged(decision, workstream, workstream.proposal.commit)
         case Stale():
             decision.put(workstream, status="running")  # so it is proposed again
         case Obstructed():
@@ -84,6 +94,7 @@ def finish_merge(decision: Decision, workstream: WorkstreamState, result: MoveRe
 def fail(decision: Decision, workstream: WorkstreamState, failure: Failed) -> None:
     branch = workstream_branch(decision.run, workstream.id)
     failure = changed(failure, reason=f"{failure.reason}\nThe work is on the branch {branch}.")
+    gates.withdraw(decision, workstream=workstream.id)
     decision.put(workstream, status="failed", error=failure.reason)
     tasks.note_failure(decision, "workstream.failed", None, failure, workstream=workstream.id)
     tasks.fail_fast(decision, f"workstream {workstream.id}", failure)
@@ -91,16 +102,17 @@ def fail(decision: Decision, workstream: WorkstreamState, failure: Failed) -> No
 
 def recall(decision: Decision, workstream: WorkstreamState) -> None:
     """Stop its job and close its gate. The caller then gives it a new status."""
-    if workstream.status == "checking":
+    if workstream.status in ("checking", "publishing"):
         dispatch.stop_job(decision, workstream)
-    elif workstream.status == "waiting":
+    if workstream.status in ("publishing", "waiting"):
         gates.withdraw(decision, workstream=workstream.id)
 
 
 def reopen(decision: Decision, workstream: WorkstreamState) -> None:
     """More work is coming, so no earlier approval stands."""
     recall(decision, workstream)
-    decision.put(workstream, status="running", approved=None, error=None)
+    pull = changed(workstream.pull, rounds=0)
+    decision.put(workstream, status="running", approved=None, error=None, pull=pull)
 
 
 def last_author(state: RunState, workstream: str) -> TaskState | None:
@@ -125,7 +137,7 @@ def _members(state: RunState, workstream: str) -> list[TaskState]:
     return [state.task(id) for id in state.topology.members[workstream]]
 
 
-def _merged(decision: Decision, workstream: WorkstreamState, commit: str | None) -> None:
+def merged(decision: Decision, workstream: WorkstreamState, commit: str | None) -> None:
     decision.put(workstream, status="merged", merged=commit, approved=None)
     if (course := decision.plan.courses.get(workstream.id)) and not course.reads_only:
         about = {"workstream": workstream.id, "target": course.target, "commit": commit}
@@ -133,10 +145,14 @@ def _merged(decision: Decision, workstream: WorkstreamState, commit: str | None)
         decision.note("workstream.merged", None, files=files, **about)
 
 
-def _send_back(
-    decision: Decision, workstream: WorkstreamState, proposal: Proposal, failed: CheckResult | None
+def send_back(
+    decision: Decision,
+    workstream: WorkstreamState,
+    proposal: Proposal,
+    failed: CheckResult | None,
+    target: str,
 ) -> None:
-    state, target = decision.state, decision.plan.courses[workstream.id].target
+    state, workstream = decision.state, changed(workstream, refused=True)
     evidence = briefing.failed_check(failed) if failed else ""  # conflicts come with the new cut
     author = last_author(state, workstream.id)
     if author and author.bounces + 1 < state.topology.tasks[author.id].max_gate_attempts:
@@ -153,7 +169,7 @@ def _send_back(
         )
 
 
-def _evidence(state: RunState, workstream: str, proposal: Proposal) -> Evidence:
+def evidence_of(state: RunState, workstream: str, proposal: Proposal) -> Evidence:
     members, changes = _members(state, workstream), proposal.changes
     check_of = {task.id: state.plan.check_of(state.topology.tasks[task.id]) for task in members}
     all_ran = is_unchecked(state, workstream, proposal)

@@ -14,8 +14,9 @@ from treadle.platforms.local.git.repository import open_repository, set_branch
 from treadle.platforms.local.git.source_control import LocalGit
 from treadle.platforms.remote.calls import arguments_of
 from treadle.platforms.remote.git.bundles import Bundles, admit, preserve
-from treadle.platforms.remote.git.mirror import Declined, Mirror
+from treadle.platforms.remote.git.mirror import Mirror
 from treadle.platforms.remote.git.remote import GitPort
+from treadle.platforms.remote.git.wire import Declined
 
 COMMIT = re.compile(rb'"([0-9a-f]{40})"')
 ADMITTING = ("top_folder", "inspect", "check_new_branch")  # these fail with BadInput
