@@ -21,8 +21,12 @@ async def outbox(timer: TimerRequest) -> None:
 
 @blueprint.timer_trigger("timer", EACH_MINUTE, use_monitor=False)
 async def deadlines(timer: TimerRequest) -> None:
-    """Of the work that is out in sandboxes, and of their leases."""
-    await (await instance.ready()).work.sweep()
+    """Of the work that is out in sandboxes, of their leases, and of pull requests."""
+    made = await instance.ready()
+    try:
+        await made.work.sweep()
+    finally:
+        await made.service.forge.tick()
 
 
 @blueprint.timer_trigger("timer", EACH_DAY)

@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
 
 from treadle.agent.extensions import extensions_over
 from treadle.bootstrap.harnesses import HarnessCatalogue, any_harness
@@ -25,6 +27,9 @@ from treadle.owners.orchestrator import operations as orchestrator
 from treadle.owners.orchestrator.admission import Admission
 from treadle.owners.orchestrator.guard import RunGuard
 from treadle.owners.orchestrator.runs import Runs
+
+if TYPE_CHECKING:
+    from treadle.platforms.github.service import GitHub
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,7 @@ class Engine:
         workspaces = LeasedWorkspaces(ports.workspaces, self.environment.leases)
         self.journal = events.Journal(store(events.OWNER))
         self.provisioning = Provisioning(ports)
+        self.forges = cache(self._github)
         admission = Admission(
             ports.settings,
             ports.default_model,
@@ -68,6 +74,7 @@ class Engine:
             ports.sandboxes,
             HarnessCatalogue(ports.settings.harnesses, ports.environ),
             self.provisioning,
+            self.forges,
         )
         self.guard = guard = RunGuard(store(orchestrator.OWNER), ports.sandboxes)
         ports.models.redeem = lambda project, name: guard.access().model_key(project, name)
@@ -91,6 +98,13 @@ class Engine:
             route for owner in (*owners, checks, self.provisioning) for route in owner.routes
         ]
         self.bindings: list[Binding] = [binding for owner in owners for binding in owner.operations]
+
+    def _github(self) -> "GitHub":
+        from treadle.bootstrap.forge import github
+
+        ports = self.ports
+        settings, environ = ports.settings.github, ports.environ or {}
+        return github(settings, environ, ports.source, lambda: self.guard.access())
 
     async def _resumable(self, run: str) -> bool | None:
         head = await self.head_of(run)

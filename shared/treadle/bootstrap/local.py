@@ -124,4 +124,4 @@ async def local_engine(
 def _secrets(environ: Mapping[str, str]) -> list[str]:
     """Values to hide if a command ever prints them."""
     names = [n for n in environ if n.endswith("_API_KEY") or n.startswith("TREADLE_SECRET_")]
-    return [environ[name].strip() for name in names]
+    return [environ[name].strip() for name in (*names, "GITHUB_TOKEN") if name in environ]

@@ -62,6 +62,7 @@ async def local_service(
         spools, dead = LocalQueues(engine.home), LocalDeadLetters(engine.database, host.attend)
         queues = WiredQueues(engine.engine, service, spools, dead)
         duties: list[Duty] = [engine.engine.environment.keep_sweeping]
+        duties.append(service.forge.keep_polling)
         try:
             yield LocalService(engine, service, host, spools, queues, duties)
         finally:

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from treadle.bootstrap.board import board_operations
 from treadle.bootstrap.engine import Engine, Ports
+from treadle.bootstrap.forge_watch import ForgeWatch
 from treadle.contracts.access import Sites
 from treadle.contracts.offers import of_provider, on_offer
 from treadle.contracts.projects import Provider, RunHost
@@ -37,6 +38,8 @@ class WiredService(Dispatcher):
         self.add([*engine.orchestrator.session_operations(), *engine.journal.session_operations()])
         self.add(board_operations(engine.ports, self))
         self.add(engine.provisioning.operations(projects))
+        self.forge = ForgeWatch(engine, projects, self, host.attend)
+        self.hooks["github"] = self.forge.hook
         engine.journal.watchers.append(lambda batch: self.notify(batch.run))
         projects.on_access_shrunk.append(self.notify)
         identity.on_revoked.append(self.notify)

@@ -6,6 +6,7 @@ from typing import Annotated, Protocol
 from msgspec import Meta
 
 from treadle.contracts.api import Caller, Name, Text
+from treadle.contracts.forge import ProjectGitHub
 from treadle.contracts.graph import Limits, Spec, ToolNames, Totals
 from treadle.contracts.records import Record
 from treadle.contracts.settings import UnattendedPolicy
@@ -58,6 +59,9 @@ class Configuration(Spec, frozen=True):
         UnattendedPolicy | None,
         Meta(description="What a goal may decide unconfirmed. Without it, none runs unattended."),
     ] = None
+    github: Annotated[
+        ProjectGitHub, Meta(description="Pull requests, and issues that start goals.")
+    ] = ProjectGitHub()
 
 
 class Terms(Record, frozen=True):
@@ -80,11 +84,17 @@ class Access(Protocol):
     async def limits(self, project: str) -> Limits:
         """As they are now."""
 
+    async def configuration(self, project: str) -> Configuration:
+        """Likewise."""
+
     def model_key(self, project: str, name: str, /) -> Awaitable[str]:
         """A project secret's value, for one model call. Raises NotFound or Forbidden."""
 
     def tool_key(self, project: str, name: str, /) -> Awaitable[str]:
         """Likewise, for one request to an MCP server."""
+
+    def git_key(self, project: str, name: str, /) -> Awaitable[str]:
+        """Likewise, for one job on a forge."""
 
 
 class Sites(Protocol):

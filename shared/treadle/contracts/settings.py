@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from treadle.contracts.forge import GitHubSettings
 from treadle.contracts.graph import Amount, Count, Limits, Spec, ToolNames, Totals
 from treadle.contracts.harnesses import HarnessSettings
 from treadle.contracts.models import Effort, Price
@@ -98,6 +99,7 @@ class Settings(RepositorySettings, frozen=True):
     sandbox: SandboxSettings = SandboxSettings()
     models: Mapping[str, ModelFacts] = {}  # by "provider:name"
     harnesses: Mapping[str, HarnessSettings] = {}
+    github: GitHubSettings = GitHubSettings()
     server: ServerSettings = ServerSettings()
     schedules: ScheduleSettings = ScheduleSettings()
     web: WebSettings = WebSettings()

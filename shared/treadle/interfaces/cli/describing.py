@@ -35,6 +35,13 @@ PROGRESS = {
     "scope.exceeded": "changed files outside the scope: {paths}",
     "review.finished": "was reviewed: {findings}",
     "concern.raised": "raised a concern ({kind}): {text}",
+    "pull_request.opened": "has the pull request {url}",
+    "pull_request.updated": "pushed a new commit to {url}",
+    "pull_request.checked": "has the check {check}: {status}",
+    "pull_request.sent_back": "was given the failed checks and comments of {url}",
+    "pull_request.pushed_by_hand": "had its branch moved by someone else",
+    "pull_request.delayed": "is delayed: {reason}",
+    "pull_request.closed": "had its pull request closed",
     "workstream.merged": "merged into {target}",
     "workstream.failed": "failed: {reason}",
 }
@@ -79,6 +86,12 @@ def run_report(run: RunView) -> str:
             lines.append(f"Workstream {id} is in {workstream.target}, at {workstream.commit[:10]}.")
         elif workstream.branch and workstream.status not in ("pending", "blocked"):
             lines.append(f"Workstream {id} ({workstream.branch}): {workstream.status}")
+        if pull := workstream.pull_request:
+            checks = Counter(pull.checks.values())
+            counts = ", ".join(f"{count} {status}" for status, count in checks.items())
+            lines.append(f"    {pull.url}: {pull.status}" + f"; checks: {counts}" * bool(checks))
+        if workstream.waits_for:
+            lines.append(_reason(f"It waits for {workstream.waits_for}"))
         if workstream.error:
             lines.append(_reason(workstream.error))
     if not any(workstream.branch for workstream in run.workstreams.values()):

@@ -25,6 +25,11 @@ TERMS = (
     options.repo,
     click.option("--base", metavar="REF", help="Start from this branch or commit."),
     click.option("--branch", metavar="NAME", help="Land the work on this new branch."),
+    click.option(
+        "--pull-request/--no-pull-request",
+        default=None,
+        help="Land the work by a pull request on GitHub. Default: github.pull_requests.",
+    ),
     options.model,
     click.option(
         "--budget", metavar="USD", help="Spend at most this. Default: $5 a task, $25 a goal."
@@ -78,6 +83,8 @@ def do(text: str, follow_up: bool, as_json: bool, **terms: Any) -> None:
         raise BadInput("TEXT is not valid UTF-8. Check your terminal's encoding.")
     if follow_up and any(map(terms.get, ("base", "branch", "model", "budget", "unattended"))):
         raise BadInput("--continue keeps the session's model, branch and budget. Leave those out.")
+    if follow_up and terms["pull_request"] is not None:
+        raise BadInput("--continue lands work as its session did. Leave out --pull-request.")
 
     async def command(connection: Connection) -> int:
         request = request_fields(connection, **terms)

@@ -9,6 +9,7 @@ from treadle.contracts.asking import tools_to_ask_before
 from treadle.contracts.budget import DEFAULT_USD_PER_TASK, Spend
 from treadle.contracts.environment import hosts_beyond, narrow_hosts
 from treadle.contracts.errors import BadInput, Conflict, Problem
+from treadle.contracts.forge import Forges
 from treadle.contracts.graph import Agent, Graph, Isolation
 from treadle.contracts.harnesses import SUBSCRIPTION, HarnessChoice, Harnesses
 from treadle.contracts.library import Provisioner, Provisions
@@ -21,7 +22,7 @@ from treadle.contracts.source import SourceControl
 from treadle.contracts.workspaces import Pins, Sandbox, SandboxKind, Site
 from treadle.graphs.loading import parse_graph
 from treadle.graphs.topology import Topology
-from treadle.owners.orchestrator.courses import chart_courses
+from treadle.owners.orchestrator.courses import Chart, chart
 from treadle.owners.orchestrator.in_project import InProject, require_key
 from treadle.owners.orchestrator.limits import Ceilings, hard_limits
 from treadle.owners.orchestrator.plan import Plan
@@ -37,6 +38,7 @@ class Admission:
     sandboxes: Callable[[SandboxKind], Sandbox]
     harnesses: Harnesses
     provisioner: Provisioner | None = None
+    forges: Callable[[], Forges] | None = None
 
     async def plan(
         self, request: StartRun, project: InProject | None = None, default_usd: float | None = None
@@ -45,13 +47,15 @@ class Admission:
         graph = parse_graph(request.graph, request.file)
         if problems := list(_refusals(graph, request)):
             raise BadInput(problems[:50])
-        topology, courses, repository = Topology(graph), {}, RepositorySettings()
+        topology, charted, repository = Topology(graph), Chart({}), RepositorySettings()
         repo = project.terms.repository if project else request.repo
+        if request.pull_request and (request.out or not repo):
+            raise BadInput("A pull request needs a repository, and this run has none.")
         if request.out:
             path = _out_folder(request)
         elif repo:
             facts = await self.source().inspect(repo)
-            courses = await chart_courses(self.source(), facts, topology, request)
+            charted = await chart(self, facts, graph, topology, request, project)
             path, repository = facts.path, facts.settings
         elif not project:
             raise BadInput("Name a repository or an output folder.")
@@ -97,7 +101,8 @@ class Admission:
         plan = Plan(
             graph=changed(graph, completion_gate=check),
             site=site,
-            courses=courses,
+            courses=charted.courses,
+            forge=charted.forge,
             models=await self.choose_models(graph, request, repository, project),
             budget=limits.budget(usd, hard),
             hard_limits=hard,
@@ -113,7 +118,7 @@ class Admission:
             provisions=provisions,
         )
         await self._probe(plan, topology)
-        return plan, limits.notes + notes
+        return plan, [*limits.notes, *notes, *charted.notes]
 
     async def recheck(self, plan: Plan, access: Callable[[], Access]) -> None:
         """A resume needs all that the start did, and must not spend attempts to find that out."""
@@ -235,6 +240,3 @@ def _refusals(graph: Graph, request: StartRun) -> Iterator[Problem]:
         if isolation and isolation.sandbox == "none" and not request.no_sandbox:
             message = "a file cannot turn the sandbox off. If you trust it, pass --no-sandbox."
             yield refuse(f"{path}isolation.sandbox", message)
-        if isolation and isolation.token_tier:
-            message = "no forge credential can be issued yet. Remove this key."
-            yield refuse(f"{path}isolation.token_tier", message)

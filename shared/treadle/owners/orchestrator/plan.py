@@ -1,6 +1,7 @@
 """All that is fixed when a run is accepted. It is a blob, which only a goal's dispatch replaces."""
 
 from treadle.contracts.budget import Spend
+from treadle.contracts.forge import ForgeTerms
 from treadle.contracts.graph import Agent, Graph, Isolation, Task, Workstream
 from treadle.contracts.harnesses import HarnessChoice
 from treadle.contracts.library import Provisions
@@ -47,6 +48,7 @@ class Plan(Record, frozen=True):
     ask_before: tuple[str, ...] = ()
     harnesses: dict[str, HarnessChoice] = {}  # by Agent.harness_name
     provisions: Provisions = Provisions()
+    forge: ForgeTerms | None = None  # if its workstreams land by pull request
     goal: GoalTerms | None = None
     duties: dict[str, Duty] = {}  # by task
     effort: Effort | None = None  # the request's, for every agent

@@ -1,6 +1,6 @@
 """A project's configuration, in versions, and the terms that it sets for a run."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -38,6 +38,8 @@ class Configurations:
     ) -> None:
         self._store, self._roles, self._platform, self._clock = store, roles, platform, clock
         self._claims = Claims(store, roles, self._repository)
+        # Called before the commit, so that an index of configurations never lacks one.
+        self.on_configuring: list[Callable[[str, Configuration], Awaitable[None]]] = []
         self.operations = [
             ops.GET_CONFIGURATION.served_by(self.get),
             ops.CONFIGURE.served_by(self.set),
@@ -62,6 +64,8 @@ class Configurations:
                     "Read it again, and make your change to that."
                 )
             after = await self._checked(caller, request, before)
+            for notify in self.on_configuring:
+                await notify(project, after.configuration)
             writes = [
                 Put("head", changed(head.value, version=version + 1), head.etag),
                 Put(_version_id(version + 1), after),
@@ -71,8 +75,11 @@ class Configurations:
         partition = project_partition(project)
         return await change_once(self._store, partition, caller, ops.ConfigurationView, decide)
 
+    async def latest(self, project: str) -> Configuration:
+        return (await self._read(project, None))[1].configuration
+
     async def limits(self, project: str) -> Limits:
-        return (await self._read(project, None))[1].configuration.limits
+        return (await self.latest(project)).limits
 
     async def terms(self, caller: Caller, project: str, repository: str | None) -> Terms:
         version, latest = await self._read(project, None)
@@ -125,7 +132,7 @@ class Configurations:
         return folder
 
     async def _repository(self, project: str) -> str | None:
-        return (await self._read(project, None))[1].configuration.repository
+        return (await self.latest(project)).repository
 
     async def _read(self, project: str, version: int | None) -> tuple[int, Configured]:
         if version is None:

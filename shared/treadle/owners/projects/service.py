@@ -33,6 +33,8 @@ class Projects:
         self.terms, self.limits = configurations.terms, configurations.limits
         self.may_run = roles.may_run
         self.model_key, self.tool_key = partial(redeem, "model"), partial(redeem, "tool")
+        self.git_key, self.configuration = partial(redeem, "git"), configurations.latest
+        self.on_configuring = configurations.on_configuring
 
     def _shrank(self) -> None:
         for notify in self.on_access_shrunk:

@@ -106,9 +106,11 @@ def _still_marked(
     }
 
 
-def propose(repo: pygit2.Repository, name: str, target: str, start: str) -> Proposal:
+def propose(
+    repo: pygit2.Repository, name: str, target: str, start: str, onto: str | None
+) -> Proposal:
     head = require(repo, HEADS + Branch(repo, name).name)
-    onto = Branch(repo, target).head()
+    onto = require(repo, onto) if onto else Branch(repo, target).head()
     if onto is None:
         return Proposal(head, None, head, summarise(repo, require(repo, start), head))
     conflicts: frozenset[str] = frozenset()

@@ -64,8 +64,10 @@ class LocalGit:
         args = branch, base, work, include, unresolved, message
         return await _in_thread(repo, lambda r: candidates.integrate(r, *args))
 
-    async def propose(self, repo: str, branch: str, target: str, start: str) -> Proposal:
-        return await _in_thread(repo, lambda r: candidates.propose(r, branch, target, start))
+    async def propose(
+        self, repo: str, branch: str, target: str, start: str, onto: str | None = None
+    ) -> Proposal:
+        return await _in_thread(repo, lambda r: candidates.propose(r, branch, target, start, onto))
 
     async def move(self, repo: str, branch: str, old: str | None, new: str) -> MoveResult:
         return await _in_thread(repo, lambda r: moving.move(r, branch, old, new))
