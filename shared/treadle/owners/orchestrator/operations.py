@@ -53,14 +53,14 @@ class Orchestrator:
         workspaces: Workspaces,
     ) -> None:
         self._blobs, self._admission, self._usage, self._clock = blobs, admission, usage, clock
-        self._runs = Runs(store, blobs, clock, admission.provisioner)
+        self.runs = Runs(store, blobs, clock, admission.provisioner)
         self._store = store
         self._guard, self._catalogue = guard, Catalogue(store)
-        jobs = Jobs(self._runs, store, admission.source, guard, workspaces, blobs)
+        jobs = Jobs(self.runs, store, admission.source, guard, workspaces, blobs)
         self.routes = [
             Route(OWNER, TurnFinished, self._turn_finished),
             Route(OWNER, CheckFinished, self._check_finished),
-            Route(OWNER, Advance, lambda message: self._runs.decide(message.run, lambda _: None)),
+            Route(OWNER, Advance, lambda message: self.runs.decide(message.run, lambda _: None)),
             Route(OWNER, JobRequested, jobs.run, "work"),
             Route(OWNER, JobStopped, jobs.stop),
         ]
@@ -82,10 +82,10 @@ class Orchestrator:
 
     def goal_operations(self) -> Sequence[Binding]:
         """Apart from the rest, so that a graph's run loads none of them."""
-        return goals.operations.Goals(self, self._admission, self._runs, self._blobs).operations
+        return goals.operations.Goals(self, self._admission, self.runs, self._blobs).operations
 
     def session_operations(self) -> Sequence[Binding]:
-        parts = self._store, self._runs, self._to_instruct, self._clock
+        parts = self._store, self.runs, self._to_instruct, self._clock
         return sessions.operations.SessionOperations(*parts).operations
 
     async def start(self, caller: Caller, request: ops.StartRun) -> Accepted:
@@ -93,7 +93,7 @@ class Orchestrator:
 
     async def accept(self, caller: Caller, request: ops.RunOptions, admit: Admit) -> Accepted:
         run, project = (caller.request_id or os.urandom(6).hex())[:12], None
-        if caller.request_id and await self._runs.head(run):
+        if caller.request_id and await self.runs.head(run):
             return Accepted(run)
         if not (caller.operator and request.project_id == LOCAL_PROJECT):
             project = await InProject.of(self._guard.access(), caller, request, run)
@@ -129,46 +129,46 @@ class Orchestrator:
         if plan.merges_unasked and not may_approve(caller):
             notes.append(MERGES_HELD)
         await self._catalogue.add(head.project, head.id, head.created)
-        await self._runs.create(head, plan, begin)
+        await self.runs.create(head, plan, begin)
         return Accepted(head.id, tuple(notes))
 
     async def project_of(self, run: str) -> str | None:
-        head = await self._runs.head(run)
+        head = await self.runs.head(run)
         return head.project if head else None
 
     async def turn_is_live(self, turn: str) -> bool:
         """`turn` is "<run>:<session>:<fence>"."""
         run, _, rest = turn.partition(":")
         session, _, fence = rest.rpartition(":")
-        if not await self._runs.head(run):
+        if not await self.runs.head(run):
             return False
-        if child := await self._runs.read(run, lambda state: state.sessions.get(session).child):
+        if child := await self.runs.read(run, lambda state: state.sessions.get(session).child):
             return (child.status, str(child.fence), child.ending) == ("running", fence, None)
-        task = await self._runs.read(run, lambda state: state.task(session.rpartition("@")[0]))
+        task = await self.runs.read(run, lambda state: state.task(session.rpartition("@")[0]))
         in_hand = (dispatch.session_of(task), str(task.fence)) == (session, fence)
         return in_hand and task.status in ("running", "reviewing")
 
     async def get(self, caller: Caller, request: ops.RunRef) -> RunView:
         usage = await self._usage(caller, request)
-        return await self._runs.read(request.run_id, lambda state: views.view_of(state, usage))
+        return await self.runs.read(request.run_id, lambda state: views.view_of(state, usage))
 
     async def list(self, _: Caller, request: ops.ListRuns) -> ops.RunPage:
         ids, cursor, more = await self._catalogue.page(
             request.project_id, request.prefix, request.cursor, request.limit
         )
-        heads = await asyncio.gather(*map(self._runs.head, ids))
+        heads = await asyncio.gather(*map(self.runs.head, ids))
         return ops.RunPage([views.summary_of(head) for head in heads if head], cursor, more)
 
     async def diff(self, _: Caller, request: ops.RunRef) -> ops.RunDiff:
-        state = await self._runs.read(request.run_id, lambda state: state)
+        state = await self.runs.read(request.run_id, lambda state: state)
         await self._verify(state.plan)
         return await diff_of(self._admission.source(), state)
 
     async def selection(self, _: Caller, request: ops.RunRef) -> Selection:
-        return await self._runs.read(request.run_id, views.selection_of)
+        return await self.runs.read(request.run_id, views.selection_of)
 
     async def resume(self, caller: Caller, request: ops.RunRef) -> Accepted:
-        plan, head = await self._runs.read(request.run_id, lambda state: (state.plan, state.head))
+        plan, head = await self.runs.read(request.run_id, lambda state: (state.plan, state.head))
         if not head.resumable or head.cancelled:
             return await self._command(request.run_id, commands.resume, caller)
         await self._recheck(plan)
@@ -208,7 +208,7 @@ class Orchestrator:
             return await self._command(run, rule, caller, gate, *text)
         if any(text):
             await self._to_instruct(run, caller)
-        project = await self._runs.read(run, lambda state: state.head.project)
+        project = await self.runs.read(run, lambda state: state.head.project)
         ceilings = Ceilings(
             self._admission.settings.limits, await self._guard.access().limits(project)
         )
@@ -235,11 +235,11 @@ class Orchestrator:
             if takes_over and rule is not commands.resume and not may_approve(caller):
                 commands.hold_merges(decision, caller.principal)
 
-        await self._runs.decide(run, apply, caller.request_id)
+        await self.runs.decide(run, apply, caller.request_id)
         return Accepted(run)
 
     async def _to_instruct(self, run: str, caller: Caller) -> Plan:
-        plan = await self._runs.read(run, lambda state: state.plan)
+        plan = await self.runs.read(run, lambda state: state.plan)
         if (plan.no_sandbox or plan.site.copy_files) and not caller.operator:
             raise Forbidden(
                 "This run has no sandbox, or holds the operator's copy_files. Only the operator "
@@ -260,13 +260,13 @@ class Orchestrator:
 
     async def _check_finished(self, report: CheckFinished) -> None:
         results = await report.results.load(self._blobs, tuple[CheckResult, ...])
-        await self._runs.decide(report.run, lambda it: checks.finish(it, report, results))
+        await self.runs.decide(report.run, lambda it: checks.finish(it, report, results))
 
     async def _turn_finished(self, report: TurnFinished) -> None:
         if isinstance(report.outcome, NeedsApproval):
-            standing = sessions.standing.StandingApprovals(self._store, self._runs)
+            standing = sessions.standing.StandingApprovals(self._store, self.runs)
             report = await standing.vetted(report)
-        await self._runs.decide(report.run, lambda decision: tasks.finish_turn(decision, report))
+        await self.runs.decide(report.run, lambda decision: tasks.finish_turn(decision, report))
 
 
 def may_approve(caller: Caller) -> bool:

@@ -21,6 +21,7 @@ async def chart(
     source: SourceControl,
     repository: RepositoryFacts,
     graph: Graph,
+    topology: Topology,
     request: StartRun,
     project: str | None,
 ) -> Chart | str:
@@ -31,7 +32,6 @@ async def chart(
         if request.pull_request:
             raise
         return f"This run merges locally, with no pull request. {error}"
-    topology = Topology(graph)
     tiers = {id: _tier(graph, topology, id, settings.max_token_tier) for id in topology.members}
     try:
         async with forges.reach(place, max(tiers.values(), key=TIERS.index)) as forge:
