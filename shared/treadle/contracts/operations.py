@@ -15,6 +15,7 @@ from treadle.contracts.api import (
 )
 from treadle.contracts.graph import Amount, Spec
 from treadle.contracts.journal import Event, Usage
+from treadle.contracts.models import Effort
 from treadle.contracts.records import View
 from treadle.contracts.runs import RunSummary, RunView
 from treadle.contracts.turns import AnyStep
@@ -34,6 +35,7 @@ class RunOptions(Spec, frozen=True, kw_only=True):
     base: Annotated[Revision | None, Meta(description="The branch or commit to start at.")] = None
     branch: Annotated[Revision | None, Meta(description="A new branch to land work on.")] = None
     model: Annotated[ModelName | None, Meta(description="For every task: provider:name.")] = None
+    reasoning_effort: Annotated[Effort | None, Meta(description="For every task.")] = None
     budget_usd: Annotated[Amount | None, Meta(description="For the whole run.")] = None
     unattended: Annotated[bool, Meta(description="Ask no one. It needs `branch`.")] = False
     pull_request: Annotated[
