@@ -16,6 +16,7 @@ from treadle.contracts.turns import (
     Compacted,
     Input,
     Intended,
+    Kept,
     Ran,
     Received,
     Replied,
@@ -86,6 +87,8 @@ def _describe(step: AnyStep) -> tuple[str, dict[str, Any]]:
             return "model.summarised", {"seconds": step.seconds}
         case Compacted():
             return "context.compacted", {"keep_from": step.keep_from}
+        case Kept():
+            return "context.saved", {}
         case Ran(result=ran):
             data = {"exit_code": ran.exit_code, "seconds": ran.seconds}
             return "command.finished", data | {"output": _preview(ran.output)}
