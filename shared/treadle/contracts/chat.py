@@ -23,6 +23,7 @@ from treadle.contracts.text import inert
 
 OWNER = "channels"
 DEFAULT_CONVERSATION = "main"
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 MOST_TEXT = 100_000  # characters in one message
 MOST_FILES = 10  # on one message
 MOST_FILE_BYTES = 20_000_000
@@ -203,7 +204,7 @@ class Typing(Message, frozen=True):
 ConversationName = Annotated[
     str,
     Meta(
-        pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$",
+        pattern=NAME_PATTERN,
         description="Your name for it: up to 64 letters, digits, dots, dashes and underscores.",
     ),
 ]

@@ -36,6 +36,9 @@ class ToolContext(Protocol):
     async def call(self, operation: Operation[In, Out], request: In) -> Out:
         """As `caller`, checked now. A write that is repeated under `key` happens once."""
 
+    async def said(self) -> list[str]:
+        """What people wrote among the conversation's latest 200 messages. No model wrote it."""
+
     async def give_file(self, name: str, data: bytes, media_type: str | None = None) -> str:
         """Put a file in the workspace, and send it with the turn's reply. Returns its path."""
 

@@ -22,9 +22,10 @@ from treadle.owners.channels import rules
 from treadle.owners.channels.agents import path_for
 from treadle.owners.channels.conversations import Assistant
 from treadle.owners.channels.decision import Decision
-from treadle.owners.channels.documents import ChatToolCalled, Job
+from treadle.owners.channels.documents import ChatToolCalled, Head, Job, numbered
 
 RESULT_BYTES = 32_000
+RECALLED = 200
 OUTCOME_UNKNOWN = (
     "This call was interrupted, and its outcome is unknown: it may have run fully, in part or not "
     "at all. It was not run again. Find out before you repeat it."
@@ -60,6 +61,12 @@ class Call:
         key = None if operation.reads else f"{self.key}:{self._writes}"
         service = self.assistant.around.service
         return await service.call(self.caller, operation, request, idempotency_key=key)
+
+    async def said(self) -> list[str]:
+        records, id = self.assistant.records, self.origin.conversation
+        start = numbered("line", max((await records.head(id) or Head()).last - RECALLED, 0))
+        lines = await records.store.scan(id, "line:", chat.ChatLine, after=start)
+        return [it.value.text for it in lines if it.value.kind == "person"]
 
     async def give_file(self, name: str, data: bytes, media_type: str | None = None) -> str:
         if len(self.job.gifts) + len(self.files) >= chat.MOST_FILES:
