@@ -30,6 +30,7 @@ class Slack(Platform):
     def __init__(self):
         super().__init__()
         self.connections = 0
+        self.statuses = {}
         self.file_host = None  # in place of this server
         self._envelopes, self._blocks, self._uploads = {}, {}, {}
 
@@ -176,8 +177,12 @@ class Slack(Platform):
                 return {"messages": [*parent, found]}
             case "conversations.open":
                 return {"channel": {"id": self.direct_room(given["users"])}}
-            case "assistant.threads.setStatus":
-                self.typing.append((given["channel_id"], given["thread_ts"]))
+            case "agents.sessions.setStatus":
+                if given["status"] not in ("active", "processing", "suspended", "closed"):
+                    raise Refused("invalid_arguments")
+                where = given["channel_id"], given["thread_ts"]
+                self.statuses[where] = given["status"]
+                self.typing += [where] * (given["status"] == "processing")
                 return {}
             case "files.info":
                 if given["file"] not in self.files:

@@ -1,6 +1,7 @@
 """What every adapter needs to take input: order, patience, and reading a webhook."""
 
 import asyncio
+import hmac
 import logging
 import random
 import time
@@ -74,12 +75,21 @@ async def hand_over(intake: Intake, heard: Said | Pressed) -> str | None:
 
 
 async def if_possible(call: Awaitable[object]) -> None:
-    """For a notice, whose failure must not make the platform send the input again."""
+    """For what is not worth failing for, such as a notice about an input that is stored."""
     try:
         async with asyncio.timeout(NOTICE_SECONDS):
             await call
     except (TreadleError, TimeoutError) as error:
-        log.warning("A notice was not shown. %s", error)
+        log.warning("Going on without a notice, status or bookmark: %r", error)
+
+
+def if_readable(read: Callable[..., T], *given: object) -> T | None:
+    """Reading it again would not help, so it must not hold up what follows."""
+    try:
+        return read(*given)
+    except BadInput as error:
+        log.warning("%s", error)
+        return None
 
 
 class Lanes:
@@ -137,6 +147,10 @@ def check_fresh(timestamp: str) -> None:
         raise Unauthenticated(
             f"The request was signed more than {REPLAY_SECONDS} s from now. Check both clocks."
         )
+
+
+def same_secret(given: str, right: str) -> bool:
+    return given.isascii() and hmac.compare_digest(given, right)
 
 
 def no_webhooks() -> Unauthenticated:

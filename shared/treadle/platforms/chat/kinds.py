@@ -49,7 +49,10 @@ def find_kind(kind: str) -> ChannelKind:
             names = sorted([*own, *others])
             hint = did_you_mean(kind, names) or f" The kinds are {', '.join(names)}."
             raise BadInput(f'No kind of channel is called "{kind}".{hint}')
-        found = others[name].load()
+        try:
+            found = others[name].load()
+        except (ImportError, AttributeError) as error:
+            raise BadInput(f'The kind of channel "{name}" cannot be loaded: {error}.') from None
     if not isinstance(found, ChannelKind):
         raise BadInput(f'The entry point "{name}" in {CHANNEL_KINDS} must be a ChannelKind.')
     return found

@@ -127,3 +127,8 @@ def is_under(url: URL, *domains: str) -> bool:
 
 def same_origin(url: URL, other: URL) -> bool:
     return (url.scheme, url.host, url.port) == (other.scheme, other.host, other.port)
+
+
+def header_safe(name: str) -> str:
+    """aiogram and discord.py put a file's name in a header as it is."""
+    return re.sub(r'["\\/]', "_", "".join(c if c.isprintable() else "_" for c in name)) or "file"

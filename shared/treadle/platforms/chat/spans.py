@@ -1,19 +1,21 @@
 """Markdown as a flat run of styled text, which can be cut anywhere."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby, zip_longest
 from typing import NamedTuple
 
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
 from markdown_it.tree import SyntaxTreeNode
 
 MOST_LINK_LENGTH = 1500  # once escaped; a longer address stays text, so that any span fits a part
 WIDEST_COLUMN = 40
+DEEPEST = 30  # text that nests further is sent as it was written
 
 # With references on, a line such as "[1]: note" would vanish.
 _PARSER = MarkdownIt("js-default").disable("reference")
-_ADDRESS = re.compile(r"(https?://[^\s<>|`\"]*[^\s<>|`\"'.,:;!?)\]*_~])")
+_ADDRESS = re.compile(r"""(https?://(?:[^\s<>|`"()]|\([^\s<>|`"()]*\))+(?<!['.,:;!?\]*_~]))""")
 # Any other scheme could name a person or a room: tg://user?id=1, or !channel on Slack.
 _SAFE_LINK = re.compile(r"(https?://|mailto:)[^\s<>|`]+", re.IGNORECASE)
 _LANGUAGE = re.compile(r"[A-Za-z0-9_+#-]{0,20}")
@@ -35,9 +37,19 @@ class Span(NamedTuple):
 
 def read(markdown: str) -> list[Span]:
     text = markdown.encode(errors="replace").decode()  # half a surrogate pair cannot be sent
-    found = _blocks(SyntaxTreeNode(_PARSER.parse(text)), "", "\n\n")
+    tokens = _PARSER.parse(text)
+    if _too_deep(tokens, 0):
+        return [Span(text)]
+    found = _blocks(SyntaxTreeNode(tokens), "", "\n\n")
     runs = groupby((span for span in found if span.text), lambda span: span.style)
     return [Span("".join(span.text for span in run), style) for style, run in runs]
+
+
+def _too_deep(tokens: Sequence[Token], above: int) -> bool:
+    return any(
+        above + token.level > DEEPEST or _too_deep(token.children or (), above + token.level + 1)
+        for token in tokens
+    )
 
 
 def _blocks(parent: SyntaxTreeNode, margin: str, gap: str) -> Iterator[Span]:

@@ -29,6 +29,7 @@ from treadle.platforms.chat.adapters.slack.api import answer
 from treadle.platforms.chat.adapters.slack.events import heard_in
 from treadle.platforms.chat.adapters.slack.mrkdwn import MRKDWN
 from treadle.platforms.chat.adapters.slack.socket_mode import QUIET, Socket
+from treadle.platforms.chat.adapters.slack.status import SHOWN_SECONDS, Statuses
 
 LABEL_LENGTH = 75
 _NO_MENTIONS: dict[str, Any] = {"parse": "none", "link_names": False}
@@ -46,7 +47,7 @@ async def open_slack(settings: SlackSettings, secrets: Secrets) -> "Slack":
 
 
 class Slack:
-    typing_seconds = 110.0
+    typing_seconds = SHOWN_SECONDS
 
     def __init__(
         self, api: URL, token: str, app_token: str | None, verifier: SignatureVerifier | None
@@ -59,6 +60,7 @@ class Slack:
             token, str(api), session=self._session, logger=QUIET, retry_handlers=[]
         )
         self._client.proxy = remote.proxy_for(api)
+        self._statuses = Statuses(self._client)
         self._bot = ""
 
     async def check(self) -> str:
@@ -132,7 +134,9 @@ class Slack:
             unfurl_media=False,
             **_NO_MENTIONS,
         )
-        return str((await answer(call))["ts"])
+        sent = await answer(call)
+        await self._statuses.clear(place)
+        return str(sent["ts"])
 
     async def send_file(self, place: Place, file: File, key: str) -> None:
         if not file.data:
@@ -157,17 +161,14 @@ class Slack:
                 await answer(call)
 
     async def typing(self, place: Place) -> None:
-        if place.thread:  # Slack shows a bot's status nowhere else
-            call = self._client.assistant_threads_setStatus(
-                channel_id=place.room, thread_ts=place.thread, status="is thinking..."
-            )
-            await answer(call)
+        await self._statuses.show(place)
 
     async def direct(self, account: str) -> Place:
         opened = await answer(self._client.conversations_open(users=account))
         return Place(opened["channel"]["id"], direct=True)
 
     async def close(self) -> None:
+        await self._statuses.close()
         await self._session.close()
 
     async def _notify(self, heard: Said | Pressed, notice: str | None) -> None:

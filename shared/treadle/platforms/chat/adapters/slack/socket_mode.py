@@ -15,7 +15,7 @@ from treadle.contracts.channel import Intake, Pressed, Said
 from treadle.contracts.errors import BadInput
 from treadle.platforms.chat.adapters.slack.api import answer
 from treadle.platforms.chat.adapters.slack.events import heard_in
-from treadle.platforms.chat.inbound import Lanes, connecting, hand_over, log
+from treadle.platforms.chat.inbound import Lanes, connecting, hand_over, if_readable
 
 # The SDK logs the socket's address, which holds a ticket.
 QUIET = logging.Logger("slack", logging.CRITICAL)
@@ -46,11 +46,6 @@ class Socket(SocketModeClient):
             await self._lanes.close()
             await self.close()
 
-    async def connect(self) -> None:
-        if self.current_session:
-            log.info("Connecting to Slack again.")
-        await super().connect()  # type: ignore[no-untyped-call]
-
     async def issue_new_wss_url(self) -> str:
         """The SDK would retry a revoked token for ever."""
         ask = partial(self.web_client.apps_connections_open, app_token=self.app_token)
@@ -62,11 +57,7 @@ class Socket(SocketModeClient):
             raise
 
     async def _take(self, _: object, request: SocketModeRequest) -> None:
-        try:
-            heard = heard_in(request.payload, self._bot)
-        except BadInput as error:
-            log.warning("%s", error)
-            heard = None
+        heard = if_readable(heard_in, request.payload, self._bot)
         if not heard:
             await self._acknowledge(request)
         elif not self._lanes.full:  # otherwise Slack sends it again
