@@ -41,6 +41,8 @@ EXPECTED = [
     (CONTRIBUTORS, "approve", "gate", "gates.approve gates.reject gates.answer gates.edit"),
     (MEMBERS, "read", "run", "goals.get goals.export goals.preview goals.package"),
     (ANYONE, "read", None, "inbox.list"),
+    (ANYONE, "read", None, "chat.list chat.history chat.follow chat.file"),
+    (ANYONE, ANY_BUT_READ, None, "chat.send chat.stop"),
     (MEMBERS, "read", "project", "runs.list_open backlog.list backlog.get"),
     (CONTRIBUTORS, "write", "project", "backlog.add backlog.edit backlog.move backlog.delete"),
     (CONTRIBUTORS, "write", "project", "backlog.start"),

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from treadle.bootstrap.chat import WiredChat
 from treadle.bootstrap.local import LocalEngine, local_engine
 from treadle.bootstrap.queues import WiredQueues
 from treadle.bootstrap.service import WiredService, build_service
@@ -16,6 +17,7 @@ from treadle.platforms.local.host import LocalHost
 from treadle.platforms.local.queues import LocalQueues
 from treadle.platforms.local.secrets import LocalSecrets
 from treadle.platforms.local.sites import LocalSites
+from treadle.platforms.local.workspaces.layout import Layout
 
 # Something that a server does unasked. It ends only by raising.
 Duty = Callable[[], Coroutine[Any, Any, None]]
@@ -29,6 +31,7 @@ class LocalService:
     spools: LocalQueues
     queues: WiredQueues
     duties: list[Duty]
+    chat: WiredChat
 
     async def work(self) -> None:
         """Drives runs. It ends only by raising StorageFailed."""
@@ -58,12 +61,13 @@ async def local_service(
         service = build_service(
             engine.engine, secrets, public_url=public_url, host=host, sites=sites
         )
-        engine.bus.subscribe(service.routes)
+        chat = WiredChat(engine.engine, service, Layout(engine.home).run)
+        engine.bus.subscribe([*service.routes, *chat.routes])
         spools, dead = LocalQueues(engine.home), LocalDeadLetters(engine.database, host.attend)
         queues = WiredQueues(engine.engine, service, spools, dead)
         duties: list[Duty] = [engine.engine.environment.keep_sweeping]
         duties.append(service.forge.keep_polling)
         try:
-            yield LocalService(engine, service, host, spools, queues, duties)
+            yield LocalService(engine, service, host, spools, queues, duties, chat)
         finally:
             await host.close()

@@ -55,6 +55,17 @@ class ServerSettings(Spec, frozen=True):
     oidc: Oidc | None = None
 
 
+class AssistantSettings(Spec, frozen=True):
+    model: str | None = None  # default: the default model
+    instructions: Annotated[str, Meta(max_length=30_000)] = ""  # added to the assistant's own
+    skills: str | None = None  # a folder with one folder for each skill
+    turn_usd: Amount = 2.0  # the most that one answer may cost
+    subagent_usd: Amount = 5.0
+    daily_usd: Amount = 20.0  # for each person, over all conversations, in a UTC day
+    subagents: Count = 4  # at once, in one conversation
+    queue: Count = 50  # messages that may wait in one conversation
+
+
 class ScheduleSettings(Spec, frozen=True):
     timezone: str | None = None  # for a schedule that names none
     min_minutes: Amount = 5.0  # between two firings of one schedule
@@ -101,6 +112,7 @@ class Settings(RepositorySettings, frozen=True):
     harnesses: Mapping[str, HarnessSettings] = {}
     github: GitHubSettings = GitHubSettings()
     server: ServerSettings = ServerSettings()
+    assistant: AssistantSettings = AssistantSettings()
     schedules: ScheduleSettings = ScheduleSettings()
     web: WebSettings = WebSettings()
     channels: Mapping[str, ChannelEntry] = {}  # by name

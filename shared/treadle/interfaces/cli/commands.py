@@ -12,6 +12,7 @@ COMMANDS = {
     "run": "starting",
     "do": "starting",
     "ask": "asking",
+    "chat": "chat",
     "resume": "starting",
     "retry": "starting",
     "runs": "reading",

@@ -114,12 +114,12 @@ class LocalConnection(Connection):
 @asynccontextmanager
 async def local_connection(environ: Mapping[str, str]) -> AsyncIterator[Connection]:
     async with local_engine(environ) as engine:
-        with _suspending_unlocked(engine):
+        with suspending_unlocked(engine):
             yield LocalConnection(engine)
 
 
 @contextmanager
-def _suspending_unlocked(engine: LocalEngine) -> Iterator[None]:
+def suspending_unlocked(engine: LocalEngine) -> Iterator[None]:
     """Ctrl-Z in the middle of a transaction would hold up every other run in this home."""
     loop = asyncio.get_running_loop()
 
