@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from treadle.contracts import pairing as ops
-from treadle.contracts.api import Caller, Scope
+from treadle.contracts.api import Caller, Out, Scope
 from treadle.contracts.errors import BadInput
 from treadle.contracts.identity import SCOPES
 from treadle.contracts.text import one_line
@@ -233,7 +233,7 @@ def _asking(command: Callable[[Ask], Awaitable[None]]) -> None:
         raise click.exceptions.Exit(until_signalled(lambda: _as_operator(command)) or 0)
 
 
-async def _as_operator(command: Callable[[Ask], Awaitable[Any]]) -> Any:
+async def _as_operator(command: Callable[[Ask], Awaitable[Out]]) -> Out:
     async with home_service() as local:
         caller = Caller(await local.service.identity.ensure_owner(), operator=True)
         return await command(partial(_ask, partial(local.service.call, caller)))

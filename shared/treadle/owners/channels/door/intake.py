@@ -108,7 +108,7 @@ class Intake:
         try:
             self._rates[channel].spend(sender)
         except Overloaded as limit:
-            if _within(self._to_flood, f"{channel} {sender}"):
+            if _within(self._to_flood, f"{channel} {sender}") or self._always_tells(channel):
                 return f"I did not take that. {limit}"
             return None
         notice = await self._admit(pairing, address, heard, key)
@@ -148,7 +148,11 @@ class Intake:
 
     def _to_unknown(self, limit: RateLimit, channel: str, sender: str, notice: str) -> str | None:
         allowed = _within(limit, f"{channel} {sender}") and _within(self._to_strangers, channel)
-        return notice if allowed else None
+        return notice if allowed or self._always_tells(channel) else None
+
+    def _always_tells(self, channel: str) -> bool:
+        """There a notice is the request's own answer, and having none means that it was taken."""
+        return self._lines.entries[channel].kind.casefold() == "webhook"
 
     async def _remember(self, key: str) -> None:
         await self._store.flush()
