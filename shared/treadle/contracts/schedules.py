@@ -7,6 +7,7 @@ from msgspec import Meta
 
 from treadle.contracts.access import Location, ModelName
 from treadle.contracts.api import Name, Operation, Text
+from treadle.contracts.chat import ConversationName
 from treadle.contracts.graph import Amount, Spec
 from treadle.contracts.projects import Paged, Removed
 from treadle.contracts.records import View
@@ -50,14 +51,15 @@ class CreateSchedule(Spec, frozen=True):
         bool, Meta(description="Have the assistant work through its checklist, HEARTBEAT.md.")
     ] = False
     conversation: Annotated[
-        Name | None, Meta(description="For a prompt or a heartbeat. Default: your usual one.")
+        ConversationName | None,
+        Meta(description="Yours, that it prompts (default: main) or that hears of its runs."),
     ] = None
     graph: Annotated[
         Annotated[str, Meta(min_length=1, max_length=200_000)] | None,
         Meta(description="The text of a graph file to run."),
     ] = None
     goal: Annotated[Text | None, Meta(description="A goal to start, in words.")] = None
-    project_id: Annotated[Name | None, Meta(description="For a graph or a goal.")] = None
+    project_id: Annotated[Name | None, Meta(description="Where runs are started.")] = None
     repo: Annotated[Location | None, Meta(description="Default: the project's repository.")] = None
     workflow: Annotated[Name | None, Meta(description="For a goal.")] = None
     model: Annotated[ModelName | None, Meta(description="For each run: provider:name.")] = None

@@ -1,0 +1,1 @@
+"""The assistant's tools that reach the web, from the trusted side."""
