@@ -64,6 +64,13 @@ EXPECTED = [
     (ADMINS, "admin", None, "principals.create principals.list principals.update"),
     (ADMINS, "admin", None, "principals.sign_in_link principals.create_token"),
     (ADMINS, "admin", None, "principals.list_tokens principals.revoke_token"),
+    (ANYONE, "read", None, "pairings.list"),
+    (ANYONE, ANY_BUT_READ, None, "pairings.create_code pairings.remove"),
+    (MEMBERS, "read", "project", "rooms.list"),
+    (OWNERS, "admin", "project", "rooms.bind rooms.unbind"),
+    (ADMINS, "admin", None, "principals.pairing_code channels.list channels.check"),
+    (ADMINS, "admin", None, "channels.register channels.pairings channels.unpair"),
+    (ADMINS, "admin", None, "channels.undelivered"),
     (ADMINS, "admin", None, "reply_address.set reply_address.get"),
     (ADMINS, "admin", None, "dead_letters.list dead_letters.replay dead_letters.discard"),
 ]

@@ -3,8 +3,10 @@
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+from treadle.bootstrap.channels import wire_channels
 from treadle.bootstrap.chat import WiredChat
 from treadle.bootstrap.local import LocalEngine, local_engine
 from treadle.bootstrap.queues import WiredQueues
@@ -62,12 +64,16 @@ async def local_service(
             engine.engine, secrets, public_url=public_url, host=host, sites=sites
         )
         chat = WiredChat(engine.engine, service, Layout(engine.home).run)
+        door = wire_channels(engine.engine.ports, service, chat.conversations, secrets, environ)
         engine.bus.subscribe([*service.routes, *chat.routes])
         spools, dead = LocalQueues(engine.home), LocalDeadLetters(engine.database, host.attend)
         queues = WiredQueues(engine.engine, service, spools, dead)
         duties: list[Duty] = [engine.engine.environment.keep_sweeping]
         duties.append(service.forge.keep_polling)
+        if settings.channels:
+            duties.append(partial(door.keep_open, engine.bus.holding))
         try:
             yield LocalService(engine, service, host, spools, queues, duties, chat)
         finally:
             await host.close()
+            await door.close()

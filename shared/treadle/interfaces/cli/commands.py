@@ -40,6 +40,7 @@ COMMANDS = {
     "archive": "steering",
     "cancel": "deciding",
     "reset": "deciding",
+    "channels": "channels",
     "memory": "memory",
     "skills": "library",
     "agents": "library",

@@ -16,6 +16,7 @@ from treadle.contracts.models import ModelRequest, Speaker, UserText
 from treadle.contracts.records import View
 from treadle.contracts.settings import RepositorySettings
 from treadle.interfaces.cli import options
+from treadle.interfaces.cli.channels import channel_checks
 from treadle.interfaces.cli.connection import is_remote, named_project
 from treadle.interfaces.cli.output import show, show_json
 from treadle.platforms.local.settings import home_folder, load_settings, operator_file
@@ -53,6 +54,9 @@ def doctor(model: str | None, call_model: bool, as_json: bool) -> None:
         if model or call_model:
             raise BadInput("--model and --call-model try this machine's keys. Unset TREADLE_URL.")
         checks = server_checks(named_project())
+    else:
+        with suppress(BadInput):  # the check of the settings reports it
+            checks |= channel_checks()
     findings: list[Finding] = []
     for name, check in checks.items():
         try:
@@ -66,7 +70,7 @@ def doctor(model: str | None, call_model: bool, as_json: bool) -> None:
     else:
         for finding in findings:
             detail = finding.detail.replace("\n", "\n" + " " * 17)
-            show(f"{'ok' if finding.ok else 'FAIL':<5}{finding.name:<12}{detail}")
+            show(f"{'ok' if finding.ok else 'FAIL':<5}{finding.name:<11} {detail}")
     raise click.exceptions.Exit(0 if healthy else 2)
 
 
