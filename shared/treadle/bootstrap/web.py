@@ -1,10 +1,11 @@
 """The web tools that the operator's settings provide for."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
+from treadle.bootstrap.engine import Ports
+from treadle.contracts.chat import OWNER
 from treadle.contracts.chat_tools import ChatTool
-from treadle.contracts.settings import Settings
-from treadle.contracts.store import Secrets, Store
+from treadle.contracts.store import Secrets
 from treadle.platforms.web.egress import Egress
 from treadle.platforms.web.fetch import Fetcher
 from treadle.platforms.web.http import Http
@@ -14,16 +15,9 @@ from treadle.platforms.web.provider import Means
 from treadle.platforms.web.search import search_tool
 
 
-def web_tools(
-    settings: Settings,
-    environ: Mapping[str, str],
-    secrets: Secrets,
-    store: Store,
-    clock: Callable[[], float],
-) -> list[ChatTool]:
-    """`store` is that of `channels`."""
-    web, allow = settings.web, settings.network.allow
-    means, links, tools = Means(environ, secrets, store, clock), Links(store), []
+def web_tools(ports: Ports, environ: Mapping[str, str], secrets: Secrets) -> list[ChatTool]:
+    web, allow, store = ports.settings.web, ports.settings.network.allow, ports.store(OWNER)
+    means, links, tools = Means(environ, secrets, store, ports.clock), Links(store), []
     # An operator who has listed hosts has stated a policy, and no default goes beyond it.
     reach = web.fetch or ("allowed" if allow else "given")
     if reach != "off":
