@@ -147,7 +147,7 @@ async def test_a_rejected_goal_ends_and_a_retry_goes_on_from_what_was_confirmed(
     [
         ({"workflow": "featur"}, "Choose from: bug-fix, feature"),
         ({"workflow": "report"}, "--out DIR"),
-        ({"workflow_text": json.dumps(workflow("pull_request"))}, "pull request yet"),
+        ({"workflow_text": json.dumps(workflow("pull_request"))}, 'has no remote "origin"'),
         ({"workflow_text": "name: x\nstep: []", "file": "w.yaml"}, "w.yaml:2: step"),
         ({"unattended": True}, "--branch"),
     ],

@@ -51,11 +51,11 @@ def test_a_file_as_people_type_it_is_the_same_workflow():
     assert parse_workflow(typed.replace("\n", "\r\n"), "w.yaml") == clean
 
 
-def test_a_pull_request_validates_but_cannot_run_and_roles_are_the_projects():
+def test_a_pull_request_needs_a_forge_and_roles_are_the_projects():
     steps = "  - {id: a, kind: open, roles: [docs]}\n  - {id: pr, kind: pull_request}\n"
     workflow = parse_workflow(HEAD + steps, "w.yaml")
     assert found(misfits(workflow, BOUNDS)) == [
         ("unknown_role", "steps.0.roles.0"),
-        ("unsupported", "steps.1.kind"),
+        ("needs_forge", "steps.1.kind"),
     ]
-    assert found(misfits(workflow, Bounds(roles=["docs"]))) == [("unsupported", "steps.1.kind")]
+    assert not found(misfits(workflow, Bounds(roles=["docs"], forge=True)))

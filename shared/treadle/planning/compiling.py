@@ -68,7 +68,8 @@ def _steps(
         commands = tuple(dict.fromkeys((check, *commands)))
     for number, step in enumerate(steps):
         # The merge gate is a person's review, so nobody is asked twice in a row.
-        doubled = [it.kind for it in steps[number : number + 2]] == ["human_review", "merge"]
+        lands_next = any(it.kind in LANDINGS for it in steps[number + 1 : number + 2])
+        doubled = step.kind == "human_review" and lands_next
         yield step, None if doubled else _duty(step, plan, check)
         if number == built and commands:
             yield WorkflowStep(ACCEPTANCE, "build_and_test"), Duty("check", commands)

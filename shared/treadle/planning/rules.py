@@ -26,6 +26,7 @@ class Bounds:
     workflows: dict[str, Workflow] = field(default_factory=dict)  # those that can run here
     roles: Collection[str] = get_args(Role)
     policy: UnattendedPolicy | None = None
+    forge: bool = False  # its work lands by pull request
 
 
 def id_faults(name: str, place: Place, taken: set[str]) -> Iterator[Fault]:

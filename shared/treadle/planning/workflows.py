@@ -112,12 +112,14 @@ def misfits(workflow: Workflow, bounds: Bounds) -> Iterator[Fault]:
     lands = False
     for number, step in enumerate(workflow.steps):
         lands |= step.kind in LANDINGS
-        if step.kind == "pull_request":
-            message = 'Treadle cannot open a pull request yet. Use "merge", with --branch.'
-            yield Fault("unsupported", ("steps", number, "kind"), message)
-        elif step.kind == "merge" and not bounds.git:
+        if step.kind in LANDINGS and not bounds.git:
             message = "there is no repository to merge into. Run it in one, without --out."
             yield Fault("needs_repository", ("steps", number, "kind"), message)
+        elif step.kind == "pull_request" and not bounds.forge:
+            message = (
+                'this run opens no pull request. Use "merge", or pass --pull-request.'
+            )
+            yield Fault("needs_forge", ("steps", number, "kind"), message)
         for index, role in enumerate(step.roles):
             if role not in bounds.roles:
                 yield unknown("role", role, bounds.roles, ("steps", number, "roles", index))

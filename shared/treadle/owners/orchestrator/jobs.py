@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
 
 from treadle.contracts.access import Guard
 from treadle.contracts.errors import Unavailable
@@ -12,8 +11,8 @@ from treadle.contracts.store import Blobs, Store
 from treadle.contracts.text import clip
 from treadle.contracts.turns import Interrupted, failure_of
 from treadle.contracts.workspaces import Workspaces
-from treadle.owners.orchestrator import goals
-from treadle.owners.orchestrator.decision import Decision
+from treadle.owners.orchestrator import goals, pulls
+from treadle.owners.orchestrator.decision import Decision, Recording
 from treadle.owners.orchestrator.documents import (
     JobRequested,
     JobStopped,
@@ -25,14 +24,11 @@ from treadle.owners.orchestrator.rules import checks, merge_queue, tasks, workst
 from treadle.owners.orchestrator.runs import Runs
 from treadle.owners.orchestrator.state import RunState
 
-# The rule that records a job's result. It is given the job's task or workstream as it is by then.
-Recording = Callable[[Decision, Any], None]
-
 
 def wanted_subject(state: RunState, job: JobRequested) -> TaskState | WorkstreamState | None:
     """None if the job is over, or is no longer wanted."""
     part = state.subject(job.subject, job.id)
-    wanted = part.status in ("preparing", "checking", "landing", "merging")
+    wanted = part.status in ("preparing", "checking", "landing", "publishing", "merging")
     return part if wanted and part.fence == job.fence else None
 
 
@@ -45,7 +41,9 @@ class Jobs:
         guard: Guard,
         workspaces: Workspaces,
         blobs: Blobs,
+        on_forge: Callable[[RunState, WorkstreamState], Awaitable[Recording]],
     ) -> None:
+        self._on_forge = on_forge
         self._runs, self._store = runs, store
         self._workspaces, self._blobs = workspaces, blobs
         self._source, self._guard = source, guard
@@ -81,6 +79,8 @@ class Jobs:
     def _perform(
         self, state: RunState, subject: TaskState | WorkstreamState
     ) -> Awaitable[Recording]:
+        if isinstance(subject, WorkstreamState) and state.plan.forge:
+            return self._on_forge(state, subject)
         if isinstance(subject, WorkstreamState):
             merging = subject.status == "merging"
             return self._merge(state, subject) if merging else self._propose(state, subject)
@@ -157,8 +157,10 @@ def _branch(state: RunState, workstream: str) -> tuple[str, str]:
 
 def _start(state: RunState, workstream: str) -> str:
     """A workstream that is reopened after its merge goes on from its target."""
-    course = state.plan.courses[workstream]
-    return f"refs/heads/{course.target}" if state.workstream(workstream).merged else course.start
+    course, merged = state.plan.courses[workstream], state.workstream(workstream).merged
+    if not merged:
+        return course.start
+    return merged if state.plan.forge else f"refs/heads/{course.target}"
 
 
 def _merges_needed(state: RunState, task: str) -> list[str]:
@@ -166,7 +168,9 @@ def _merges_needed(state: RunState, task: str) -> list[str]:
     topology, courses, home = state.topology, state.plan.courses, state.home_of(task)
     sources = [state.home_of(dependency) for dependency in topology.tasks[task].dependencies]
     parent = topology.parent_with_tasks(home)
-    if parent and courses[parent].target == courses[home].target:
+    # On a forge a workstream starts at its base as that was when the run began.
+    base = state.plan.forge.bases.get(home) if state.plan.forge else None
+    if parent and courses[parent].target in (courses[home].target, base):
         sources.append(parent)
     merges = (state.workstream(source).merged for source in sources if source != home)
     return list(dict.fromkeys(filter(None, merges)))
@@ -183,4 +187,5 @@ def _commit_message(state: RunState, task: TaskState) -> str:
     subject = prefix + words if words else task.id
     subject = subject if len(subject) <= 72 else subject[:69].rstrip() + "..."
     body = "" if spec.run else clip(task.summary or "", 4_000).replace("\0", "").strip()
-    return "\n\n".join(filter(None, (subject, body, trailers)))
+    message = "\n\n".join(filter(None, (subject, body, trailers)))
+    return pulls.texts.defused(message) if state.plan.forge else message

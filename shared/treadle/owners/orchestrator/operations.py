@@ -19,12 +19,18 @@ from treadle.contracts.selection import GET_SELECTION, Selection
 from treadle.contracts.store import Blobs, Route, Store
 from treadle.contracts.turns import NeedsApproval
 from treadle.contracts.workspaces import CheckResult, Workspaces
-from treadle.owners.orchestrator import goals, sessions, views
+from treadle.owners.orchestrator import goals, pulls, sessions, views
 from treadle.owners.orchestrator.admission import Admission
 from treadle.owners.orchestrator.catalogue import Catalogue
-from treadle.owners.orchestrator.decision import Decision
+from treadle.owners.orchestrator.decision import Decision, Recording
 from treadle.owners.orchestrator.diffs import diff_of
-from treadle.owners.orchestrator.documents import Advance, JobRequested, JobStopped, RunHead
+from treadle.owners.orchestrator.documents import (
+    Advance,
+    JobRequested,
+    JobStopped,
+    RunHead,
+    WorkstreamState,
+)
 from treadle.owners.orchestrator.guard import RunGuard
 from treadle.owners.orchestrator.in_project import InProject
 from treadle.owners.orchestrator.jobs import Jobs
@@ -32,6 +38,7 @@ from treadle.owners.orchestrator.limits import Ceilings
 from treadle.owners.orchestrator.plan import Plan
 from treadle.owners.orchestrator.rules import checks, commands, dispatch, gates, tasks
 from treadle.owners.orchestrator.runs import Runs
+from treadle.owners.orchestrator.state import RunState
 
 OWNER = "orchestrator"
 MERGES_HELD = (
@@ -56,7 +63,7 @@ class Orchestrator:
         self.runs = Runs(store, blobs, clock, admission.provisioner)
         self._store = store
         self._guard, self._catalogue = guard, Catalogue(store)
-        jobs = Jobs(self.runs, store, admission.source, guard, workspaces, blobs)
+        jobs = Jobs(self.runs, store, admission.source, guard, workspaces, blobs, self._on_forge)
         self.routes = [
             Route(OWNER, TurnFinished, self._turn_finished),
             Route(OWNER, CheckFinished, self._check_finished),
@@ -257,6 +264,12 @@ class Orchestrator:
                 await self._guard.verify(plan.site)
             except Unavailable as error:
                 raise Conflict(str(error)) from None
+
+    async def _on_forge(self, state: RunState, workstream: WorkstreamState) -> Recording:
+        admission = self._admission
+        assert admission.forges
+        ports = admission.forges(), admission.source(), self._guard, self._store
+        return await pulls.jobs.PullJobs(*ports, admission.settings).perform(state, workstream)
 
     async def _check_finished(self, report: CheckFinished) -> None:
         results = await report.results.load(self._blobs, tuple[CheckResult, ...])

@@ -7,10 +7,10 @@ import msgspec
 from treadle.contracts.budget import NO_TOKEN_LIMIT
 from treadle.contracts.graph import Limits
 from treadle.contracts.journal import Usage
-from treadle.contracts.runs import RunSummary, RunView, TaskView, WorkstreamView
+from treadle.contracts.runs import PullRequestView, RunSummary, RunView, TaskView, WorkstreamView
 from treadle.contracts.selection import SelectedAgent, SelectedModel, Selection
 from treadle.graphs.topology import merge_of
-from treadle.owners.orchestrator.documents import RunHead
+from treadle.owners.orchestrator.documents import PullState, RunHead
 from treadle.owners.orchestrator.plan import task_branch, workstream_branch
 from treadle.owners.orchestrator.state import RunState
 
@@ -117,4 +117,13 @@ def _workstream(state: RunState, id: str, blocked: bool) -> WorkstreamView:
         files=workstream.proposal.changes.files
         if course and workstream.proposal and status == "merged"
         else None,
+        pull_request=_pull_request(workstream.pull),
+        waits_for=workstream.pull.waits_for if status == "waiting" else None,
     )
+
+
+def _pull_request(pull: PullState) -> PullRequestView | None:
+    if not (seen := pull.seen):
+        return None
+    standing = pull.checks, pull.approvers, pull.objectors
+    return PullRequestView(seen.number, seen.url, seen.status, seen.head, *standing)

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar, cast
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import msgspec
@@ -14,7 +15,9 @@ from yarl import URL
 
 from treadle.contracts.forge import ForgeTrouble
 from treadle.contracts.text import clip
+from treadle.platforms.github.addresses import LOOPBACK
 from treadle.platforms.github.shapes import Failure
+from treadle.platforms.local.git.command import without_credentials
 
 T = TypeVar("T")
 Token = Callable[[], Awaitable[str]]
@@ -129,7 +132,8 @@ class Api:
         """The end of a file that GitHub keeps elsewhere, or nothing. No credential goes there."""
         with suppress(Refused, aiohttp.ClientError, TimeoutError):
             reply = await self._ask("GET", self.url + path, (403, 404, 410))
-            async with self.session.get(reply.headers.get("Location", "")) as response:
+            url = reply.headers.get("Location", "")
+            async with self.session.get(url, proxy=_proxy(url)) as response:
                 response.raise_for_status()
                 tail, size = b"", 0
                 async for chunk in response.content.iter_any():
@@ -168,7 +172,7 @@ class Api:
                     reply = await self._follow(method, url, token, body, etag)
                     limited = self._note_limits(reply)
             except (aiohttp.ClientError, TimeoutError) as error:
-                cause = str(error) or "it did not answer in time"
+                cause = without_credentials(str(error)) or "it did not answer in time"
             else:
                 if reply.status < 400:
                     return reply
@@ -200,7 +204,7 @@ class Api:
             if not url.startswith(f"{self.url}/"):
                 raise ForgeTrouble(f"GitHub sent us away from {self.url}. Check github.url.")
             async with self.session.request(
-                method, url, headers=headers, json=body, allow_redirects=False
+                method, url, headers=headers, json=body, allow_redirects=False, proxy=_proxy(url)
             ) as response:
                 link = response.links.get("next")
                 after = str(link["url"]) if link else None
@@ -229,6 +233,13 @@ class Api:
         else:
             return False
         return refused
+
+
+def _proxy(url: str) -> str | None:
+    """As git chooses one. aiohttp's own way would also send what .netrc holds."""
+    parts = URL(url)
+    direct = not parts.host or parts.host in LOOPBACK or proxy_bypass(parts.host)
+    return None if direct else getproxies().get(parts.scheme)
 
 
 def _is_full(value: Any) -> bool:

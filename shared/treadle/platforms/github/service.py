@@ -1,4 +1,4 @@
-"""The Forges port: finds a repository on the operator's GitHub, and reaches it with a credential."""
+"""The Forges port: a repository on the operator's GitHub, and a credential that reaches it."""
 
 import asyncio
 import time

@@ -1,5 +1,7 @@
 """Turns a goal into a plan with one task, its coordinator, or refuses it before anything starts."""
 
+from dataclasses import replace
+
 import msgspec
 
 from treadle.contracts.budget import DEFAULT_USD_PER_TASK
@@ -52,8 +54,11 @@ async def admit(
         except BadInput as error:
             notes.append(f"The agent {role} is left out of this goal. {error}")
     own = {name: parse_workflow(text, name) for name, text in plan.provisions.workflows.items()}
-    bounds = Bounds(plan.site.git, built_in() | own, roles, policy)
-    named = _named(request, bounds)
+    bounds = Bounds(plan.site.git, built_in() | own, roles, policy, bool(plan.forge))
+    may_opt_in = plan.site.git and request.pull_request is None and not request.branch
+    named = _named(request, replace(bounds, forge=bounds.forge or may_opt_in))
+    if named and not plan.forge and any(step.kind == "pull_request" for step in named.steps):
+        return await admit(admission, changed(request, pull_request=True), project)
     usable = {
         it.name: msgspec.json.encode(it).decode()
         for it in (*bounds.workflows.values(), *filter(None, [named]))

@@ -132,8 +132,9 @@ def _dispatch(decision: Decision, confirmed: WorkPlan, by: str) -> None:
     graph = with_models(graph, plan.provisions)
     courses = dict(plan.courses)
     for workstream in graph.workstreams:
-        target = courses[DEFAULT_WORKSTREAM].target
-        courses[workstream.id] = Course(f"refs/heads/{target}", target, reads_only=True)
+        first = courses[DEFAULT_WORKSTREAM]
+        start = first.start if plan.forge else f"refs/heads/{first.target}"
+        courses[workstream.id] = Course(start, first.target, reads_only=True)
     graph = changed(
         plan.graph,
         tasks=(*plan.graph.tasks, *graph.tasks),

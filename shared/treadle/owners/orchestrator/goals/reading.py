@@ -30,7 +30,7 @@ def terms_of(state: RunState) -> GoalTerms:
 def bounds_of(state: RunState) -> Bounds:
     terms = terms_of(state)
     workflows = {n: msgspec.json.decode(it, type=Workflow) for n, it in terms.workflows.items()}
-    return Bounds(state.plan.site.git, workflows, terms.roles, terms.policy)
+    return Bounds(state.plan.site.git, workflows, terms.roles, terms.policy, bool(state.plan.forge))
 
 
 def kind_of(content: Content) -> DecisionKind:

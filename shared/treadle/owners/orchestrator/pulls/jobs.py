@@ -66,11 +66,11 @@ class Job:
         if theirs and theirs != self._known.remote and (clash := await self._take_in(theirs)):
             return partial(rules.take_clash, theirs=theirs, paths=clash)
         proposal, before = await self._proposal(onto), None
-        if self._known.catch_up and not proposal.conflicts:  # noqa: SIM102
-            if proposal.commit not in (proposal.head, onto):
-                await self._move(before := proposal.head, merge := proposal.commit)
-                proposal = await self._proposal(onto)
-                before = before if proposal.head == merge else None
+        merge = None if proposal.conflicts else proposal.commit
+        if self._known.catch_up and merge and merge not in (proposal.head, onto):
+            await self._move(before := proposal.head, merge)
+            proposal = await self._proposal(onto)
+            before = before if proposal.head == merge else None
         return partial(rules.take_proposal, proposal=proposal, remote=theirs, caught_up_from=before)
 
     async def publish(self) -> Recording:
@@ -80,9 +80,10 @@ class Job:
         pull = await self._live() or await forge.find(self._branch, last)
         if pull and pull.status != "open":
             return partial(rules.take_report, report=Report(pull))
-        if (theirs := await forge.fetch(self._branch)) != proposal.head:
-            if theirs != known.remote or not await self._push(theirs, proposal):
-                return partial(rules.take_push, commit=theirs)
+        theirs = await forge.fetch(self._branch)
+        as_known = theirs == known.remote
+        if theirs != proposal.head and not (as_known and await self._push(theirs, proposal)):
+            return partial(rules.take_push, commit=theirs)
         if not pull:
             await self._authorise()
             title = texts.title(self._state, self._workstream.id)

@@ -58,7 +58,9 @@ def hint(decision: Decision, id: str) -> None:
         decision.put(_with(workstream, look=-1))
 
 
-def look(decision: Decision, workstream: WorkstreamState) -> None:
+def look_if_due(decision: Decision, workstream: WorkstreamState) -> None:
+    if workstream.pull.look == decision.state.head.looks:
+        return
     if workstream.pull.restart:
         _propose_again(decision, workstream)
     else:

@@ -82,6 +82,8 @@ def resume(decision: Decision, by: str) -> None:
     if state.head.halted:
         decision.update_run(halted=None)
         decision.note("run.resumed", by=by)
+    if decision.plan.forge and state.head.resumable:
+        decision.update_run(looks=state.head.looks + 1)
     for gate in list(state.open_gates.values()):
         if gate.kind == "checkout" and gate.workstream and not decision.full:
             gates.close_gate(decision, gate, "withdrawn")

@@ -11,7 +11,7 @@ from treadle.contracts.text import clip, counted
 from treadle.contracts.turns import Failed
 from treadle.contracts.workspaces import CheckResult
 from treadle.graphs.topology import merge_of
-from treadle.owners.orchestrator import briefing, goals
+from treadle.owners.orchestrator import briefing, goals, pulls
 from treadle.owners.orchestrator.decision import Decision
 from treadle.owners.orchestrator.documents import TaskState, WorkstreamState
 from treadle.owners.orchestrator.plan import workstream_branch
@@ -27,6 +27,8 @@ def land_if_done(decision: Decision, workstream: WorkstreamState) -> None:
             dispatch.request_workstream_job(decision, workstream, "checking")
         else:
             merged(decision, workstream, None)
+    elif decision.plan.forge and workstream.status == "waiting":
+        pulls.rules.look_if_due(decision, workstream)
 
 
 def finish_proposal(
@@ -47,6 +49,9 @@ def finish_proposal(
     if nothing := proposal.onto and not proposal.changes.files:
         proposal = changed(proposal, commit=proposal.onto)  # the merge only deletes its branch
     workstream = changed(workstream, proposal=proposal)
+    if decision.plan.forge:
+        pulls.rules.publish(decision, workstream)
+        return
     automatic = decision.plan.unattended or merges_unasked(state, workstream.id)
     if nothing or automatic or workstream.approved == proposal.head:
         by = "approval" if workstream.approved == proposal.head else "policy"
