@@ -4,13 +4,16 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
+from functools import partial
 from typing import Any
 
 from treadle.bootstrap.channels import wire_channels
 from treadle.bootstrap.chat import WiredChat
 from treadle.bootstrap.local import LocalEngine, local_engine
 from treadle.bootstrap.queues import WiredQueues
+from treadle.bootstrap.schedules import WiredSchedules
 from treadle.bootstrap.service import WiredService, build_service
+from treadle.bootstrap.web import web_tools
 from treadle.contracts.api import LOCAL_PROJECT
 from treadle.contracts.identity import LOCAL_OWNER
 from treadle.contracts.settings import Settings
@@ -34,6 +37,7 @@ class LocalService:
     queues: WiredQueues
     duties: list[Duty]
     chat: WiredChat
+    schedules: WiredSchedules
 
     async def work(self) -> None:
         """Drives runs. It ends only by raising StorageFailed."""
@@ -65,6 +69,8 @@ async def local_service(
         )
         chat = WiredChat(engine.engine, service, Layout(engine.home).run)
         door = wire_channels(engine.engine.ports, service, chat.conversations, secrets, environ)
+        schedules = WiredSchedules(engine.engine.ports, service, chat.conversations)
+        chat.add_tools([schedules.tool, *web_tools(engine.engine.ports, environ, secrets)])
         engine.bus.subscribe([*service.routes, *chat.routes])
         spools, dead = LocalQueues(engine.home), LocalDeadLetters(engine.database, host.attend)
         queues = WiredQueues(engine.engine, service, spools, dead)
@@ -72,8 +78,9 @@ async def local_service(
         duties.append(service.forge.keep_polling)
         if settings.channels:
             duties.append(partial(door.keep_open, engine.bus.holding))
+        duties.append(partial(schedules.keep_time, engine.home))
         try:
-            yield LocalService(engine, service, host, spools, queues, duties, chat)
+            yield LocalService(engine, service, host, spools, queues, duties, chat, schedules)
         finally:
             await host.close()
             await door.close()

@@ -13,6 +13,7 @@ COMMANDS = {
     "do": "starting",
     "ask": "asking",
     "chat": "chat",
+    "schedule": "schedules",
     "resume": "starting",
     "retry": "starting",
     "runs": "reading",
