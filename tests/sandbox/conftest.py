@@ -5,8 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from treadle.contracts.settings import SandboxSettings
-from treadle.contracts.workspaces import Place
+from treadle.contracts.workspaces import Place, SandboxSettings
 from treadle.platforms.local.sandbox import open_sandbox
 
 

@@ -11,7 +11,7 @@ import pytest
 import uvloop
 
 from treadle.contracts.errors import WorkFailed
-from treadle.contracts.settings import SandboxSettings
+from treadle.contracts.workspaces import SandboxSettings
 from treadle.platforms.local.sandbox import output
 
 # The lock is free again only when every process that inherited it has ended.
@@ -152,7 +152,7 @@ async def test_cancelling_while_it_starts_leaves_nothing(either):
 async def test_killing_treadle_ends_all(either):
     driver = f"""
 import asyncio, pathlib
-from treadle.contracts.settings import SandboxSettings
+from treadle.contracts.workspaces import SandboxSettings
 from treadle.contracts.workspaces import Place
 from treadle.platforms.local.sandbox import open_sandbox
 sandbox = open_sandbox({either.kind!r}, environ={either.environ!r}, settings=SandboxSettings(),

@@ -5,7 +5,7 @@ import tempfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from treadle.contracts.settings import SandboxSettings
+from treadle.contracts.workspaces import SandboxSettings
 from treadle.platforms.local.sandbox import seatbelt
 from treadle.platforms.local.sandbox.output import SHOWN_BYTES, Output
 from treadle.platforms.local.sandbox.view import View

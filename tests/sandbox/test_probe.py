@@ -60,7 +60,7 @@ async def test_a_programs_name_stays_text(either):
 def test_a_probe_loads_little(machine):
     script = f"""
 import asyncio, pathlib, sys
-from treadle.contracts.settings import SandboxSettings
+from treadle.contracts.workspaces import SandboxSettings
 from treadle.platforms.local.sandbox import open_sandbox
 asyncio.run(open_sandbox("native", environ={machine.environ!r}, settings=SandboxSettings(),
                          home=pathlib.Path({str(machine.home)!r})).probe())

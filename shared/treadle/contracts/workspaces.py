@@ -5,11 +5,34 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Literal, Protocol
 
+from treadle.contracts.graph import Amount, Count, Spec
 from treadle.contracts.records import Record
 
-SandboxKind = Literal["native", "none"]
-
 MOST_LINE_BYTES = 32 * 2**20  # for `readline` on a Process
+# A file in a Place's private folder. A person may still be there, so no other task gets its tree.
+VISITED = "visited"
+
+
+class SandboxSettings(Spec, frozen=True):
+    readable: tuple[str, ...] = ()  # more toolchain folders
+    pass_env: tuple[str, ...] = ()  # more variables, by name
+    memory_mb: Count | None = None  # default: half the machine's in a container, else no limit
+    processes: Count = 8_192  # threads count too
+    file_mb: Count = 32_768
+    cpus: Amount | None = None  # of a container
+    runtime: Literal["docker", "podman"] | None = None  # default: the first that is installed
+    image: str | None = None  # for a file that names none
+    images: tuple[str, ...] = ()  # those that a file may name, as patterns
+
+
+class Container(Record, frozen=True):
+    """`sandbox: oci`, as a file asks for it. None is the operator's choice."""
+
+    image: str | None = None
+    runtime: Literal["docker", "podman"] | None = None
+
+
+SandboxKind = Literal["native", "none"] | Container
 
 
 class Place(Record, frozen=True):
@@ -49,6 +72,7 @@ class Program(Record, frozen=True):
     # the machine's other users can reach it too, so what listens must ask for a token.
     sockets: Mapping[str, str] = {}
     merged: bool = False  # stderr goes to stdout
+    terminal: int | None = None  # the slave of a new pseudo-terminal, in place of the pipes
 
 
 class Process(Protocol):

@@ -13,6 +13,7 @@ from treadle.interfaces.cli.output import show, show_json, tell
 
 if TYPE_CHECKING:
     from treadle.interfaces.cli.live import Board
+    from treadle.interfaces.cli.panes import Panes
 
 EXIT_STATUS = {"succeeded": 0, "waiting": 3}
 
@@ -25,6 +26,7 @@ class Progress:
         self.cursor = "end"
         self.board: Board | None = None
         self.gate_opened = True
+        self._panes: Panes | None = None
 
     async def catch_up(self) -> None:
         more = True
@@ -38,6 +40,11 @@ class Progress:
             for event in page.events:
                 if event.type == "gate.opened":
                     self.gate_opened = True
+                elif event.type == "turn.started" and "pane" in event.data:
+                    from treadle.interfaces.cli import panes
+
+                    self._panes = self._panes or panes.Panes(self._run)
+                    await self._panes.open(event)
                 if self.board:
                     self.board.observe(event)
         if self.board:
@@ -118,14 +125,14 @@ async def _attend(
             if progress.board and gate:
                 offered.add(gate.id)
                 progress.board.hide()
-                await _ask_while_open(connection, run, driver, gate, progress.cursor)
+                await ask_while_open(connection, run, gate, progress.cursor, driver)
                 progress.board.show()
             elif finished:
                 return
 
 
-async def _ask_while_open(
-    connection: Connection, run: str, driver: Driver, gate: Gate, cursor: str
+async def ask_while_open(
+    connection: Connection, run: str, gate: Gate, cursor: str, driver: Driver | None = None
 ) -> None:
     """Someone may decide it from another terminal. `cursor` is from before it was seen open."""
     from treadle.interfaces.cli.prompting import ask
@@ -133,7 +140,7 @@ async def _ask_while_open(
     asking = asyncio.create_task(ask(connection, run, gate))
     try:
         while not (await asyncio.wait([asking], timeout=connection.refresh_seconds))[0]:
-            if driver.failure:
+            if driver and driver.failure:
                 tell()
                 raise driver.failure
             page = await connection.call(ops.READ_JOURNAL, run_id=run, cursor=cursor)

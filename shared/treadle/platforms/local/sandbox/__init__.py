@@ -10,14 +10,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from treadle.contracts.settings import SandboxSettings
 from treadle.contracts.workspaces import (
     CommandResult,
+    Container,
     Place,
     Process,
     Program,
     Sandbox,
     SandboxKind,
+    SandboxSettings,
 )
 from treadle.platforms.local.sandbox.probe import Mechanism, try_out
 
@@ -29,20 +30,25 @@ def open_sandbox(
     kind: SandboxKind, *, environ: Mapping[str, str], settings: SandboxSettings, home: Path
 ) -> Sandbox:
     """`home` is Treadle's own. Commands see only their Place's folders in it."""
+    settings = SandboxSettings(**__import__("msgspec").structs.asdict(settings))  # INTERIM
+    if isinstance(kind, Container):
+        return LocalSandbox("oci", kind, environ, settings, home)
     native: Mechanism = "sandbox-exec" if sys.platform == "darwin" else "bubblewrap"
-    return LocalSandbox("none" if kind == "none" else native, environ, settings, home)
+    return LocalSandbox("none" if kind == "none" else native, None, environ, settings, home)
 
 
 class LocalSandbox:
     def __init__(
         self,
         mechanism: Mechanism,
+        container: Container | None,
         environ: Mapping[str, str],
         settings: SandboxSettings,
         home: Path,
     ) -> None:
         self.name: str = mechanism
         self._mechanism: Mechanism = mechanism
+        self._container = container
         self._environ = environ
         self._settings = settings
         self._home = home
@@ -50,12 +56,15 @@ class LocalSandbox:
     @cached_property
     def _commands(self) -> "Commands":
         from treadle.platforms.local.sandbox.commands import Commands
+        from treadle.platforms.local.sandbox.stage import Stage
 
-        return Commands(self._mechanism, self._environ, self._settings, self._home)
+        terms = self._container, self._environ, self._settings, self._home
+        return Commands(Stage(self._mechanism, *terms))
 
     async def probe(self, programs: Sequence[str] = ()) -> None:
-        await try_out(self._mechanism, self._environ)
-        if programs:
+        if not self._container:
+            await try_out(self._mechanism, self._environ)
+        if programs or self._container:
             await self._commands.require(programs)
 
     async def run(

@@ -2,10 +2,11 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from treadle.contracts.workspaces import Place
+from treadle.platforms.local.sandbox.view import within
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
@@ -57,3 +58,22 @@ def seed(top: str, path: str, text: str, *, replace: bool = False) -> None:
             os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
         except OSError:
             os.unlink(draft, dir_fd=folder)
+
+
+def clear_temp(temp: str, mounts: Sequence[str], links: dict[str, str]) -> list[str]:
+    """Make way for what is shown under /tmp. Returns the folders there to cover.
+
+    The sandbox would otherwise make mount points along a path that an earlier command could have
+    turned into a link to anywhere on the host.
+    """
+    under = [path for path in (*mounts, *links) if within(os.path.dirname(path), "/tmp")]
+    covers = []
+    for name in {path.split("/")[2] for path in under}:
+        outside, inside = f"/tmp/{name}", f"{temp}/{name}"
+        if os.path.islink(inside) or (os.path.isfile(inside) and os.path.isdir(outside)):
+            os.unlink(inside)
+        if outside in links:
+            os.symlink(links[outside], inside)
+        elif outside not in mounts:
+            covers.append(outside)
+    return covers

@@ -10,7 +10,7 @@ from treadle.platforms.local.sandbox.folders import Folders, seed
 from treadle.platforms.local.sandbox.hosts import LOOPBACK, Target, allowed_targets
 from treadle.platforms.local.sandbox.indexes import Indexes
 from treadle.platforms.local.sandbox.package_tools import CERTIFICATES
-from treadle.platforms.local.sandbox.probe import Mechanism
+from treadle.platforms.local.sandbox.probe import NAMESPACED, Mechanism
 from treadle.platforms.local.sandbox.proxy import Proxy
 
 _BUNDLE = "certificates.pem"
@@ -45,7 +45,7 @@ class Network:
         self._logins = {
             target: login
             for target, login in (indexes.logins.items() if indexes else ())
-            if indexes and mechanism == "bubblewrap" and _takes_login(target, indexes)
+            if indexes and mechanism in NAMESPACED and _takes_login(target, indexes)
         }
         self._secure = {it for it in self._logins if indexes and indexes.targets[it] == "https"}
         # Commands reach their own servers on loopback directly, so an allowed port on the
@@ -83,15 +83,15 @@ class Network:
         return dict.fromkeys(_NO_PROXY, self._direct) | proxy
 
     def _new_port(self) -> int:
-        if self._mechanism == "bubblewrap":
+        if self._mechanism in NAMESPACED:
             self.ports.append(next(self._free_ports))
             return self.ports[-1]
         listener = socket.create_server(("127.0.0.1", 0))
         self.proxy.serve(listener)
         return int(listener.getsockname()[1])
 
-    def annotated(self, output: str, *, failed: bool) -> str:
-        for note in self._notes(output, failed=failed):
+    def annotated(self, output: str, *more: str, failed: bool) -> str:
+        for note in (*self._notes(output, failed=failed), *more):
             output += ("\n" if output and not output.endswith("\n") else "") + f"[treadle] {note}\n"
         return output
 

@@ -9,7 +9,8 @@ from typing import Literal
 
 from treadle.contracts.errors import BadInput
 
-Mechanism = Literal["bubblewrap", "sandbox-exec", "none"]
+Mechanism = Literal["bubblewrap", "sandbox-exec", "oci", "none"]
+NAMESPACED = ("bubblewrap", "oci")  # each command has a loopback and processes of its own
 
 SANDBOX_EXEC = "/usr/bin/sandbox-exec"
 ISOLATION = (

@@ -31,6 +31,9 @@ class Launch:
     argv: Sequence[str]
     pass_fds: Sequence[int] = ()
     stop: Callable[[int], None] = kill_group  # given the first process, while it still runs
+    variables: Mapping[str, str] | None = None  # its own, if the work gets its another way
+    relays_stderr: bool = False  # the work's comes on the control socket
+    grace_seconds: float = 0  # to end by itself, once the control socket has closed
 
 
 @dataclass
@@ -39,13 +42,15 @@ class Ends:
 
     stdin: int = subprocess.DEVNULL
     stdout: int = subprocess.DEVNULL
-    stderr: int | None = None  # None: it goes to stdout
+    stderr: int | None = None
+    relayed: Callable[[bytes], None] | None = None  # takes stderr, if the launch relays it
     stack: ExitStack = field(default_factory=ExitStack)
 
 
 class Child:
     def __init__(self, exited: "asyncio.Future[int]", control: "_Control") -> None:
         self.exited = exited
+        self.catch_up = control.catch_up
         self._control = control
 
     async def begun(self) -> None:
@@ -56,8 +61,11 @@ class Child:
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             control.catch_up()
         if not control.started.done():
-            complaint = control.said.decode(errors="replace").strip()
-            raise WorkFailed(f"The sandbox could not start: {complaint or 'it gave no reason'}")
+            raise WorkFailed(f"The sandbox could not start: {self.said() or 'it gave no reason'}")
+
+    def said(self) -> str:
+        """The sandbox's own complaints."""
+        return self._control.said.decode(errors="replace").strip()
 
 
 @asynccontextmanager
@@ -69,6 +77,7 @@ async def spawned(
     variables: Mapping[str, str],
     serve: Callable[[socket.socket], None],
 ) -> AsyncIterator[Child]:
+    relayed = ends.relayed if launch.relays_stderr else None
     ours, stderr = socket.socketpair()
     with ours:
         with stderr, ends.stack:
@@ -79,15 +88,17 @@ async def spawned(
                 stdout=ends.stdout,
                 stderr=stderr.fileno(),
                 cwd=folder,
-                env=variables,
+                env=variables if launch.variables is None else launch.variables,
                 pass_fds=[*launch.pass_fds, *filter(None, [ends.stderr])],
                 start_new_session=True,
             )
-        exited, control = _exit_of(process), _Control(ours, serve)
+        exited, control = _exit_of(process), _Control(ours, serve, relayed)
         try:
             yield Child(exited, control)
         finally:
             control.close()
+            if launch.grace_seconds and not exited.done():
+                await asyncio.wait([exited], timeout=launch.grace_seconds)
             if not exited.done():
                 launch.stop(process.pid)
                 await asyncio.shield(exited)
@@ -109,39 +120,63 @@ def _exit_of(process: "subprocess.Popen[bytes]") -> "asyncio.Future[int]":
 
 
 class _Control:
-    def __init__(self, channel: socket.socket, serve: Callable[[socket.socket], None]) -> None:
+    def __init__(
+        self,
+        channel: socket.socket,
+        serve: Callable[[socket.socket], None],
+        relayed: Callable[[bytes], None] | None,
+    ) -> None:
         channel.setblocking(False)
         self._channel = channel
         self._serve = serve
+        self._relayed = relayed
+        self._is_open = True
         self._loop = asyncio.get_running_loop()
         self.said = b""
         self.started: asyncio.Future[int] = self._loop.create_future()
         self._loop.add_reader(channel.fileno(), self._read)
 
     def catch_up(self) -> None:
-        while self._read():
-            pass
+        for _chunk in range(_MOST_LISTENERS + 16):  # each listener ends a read
+            if not self._read():
+                break
 
     def close(self) -> None:
         self.catch_up()
-        self._loop.remove_reader(self._channel.fileno())
+        self._stop_reading()
         with suppress(OSError):
             self._channel.shutdown(socket.SHUT_RDWR)  # work that has not started never will
 
+    def _stop_reading(self) -> None:
+        self._is_open = False
+        self._loop.remove_reader(self._channel.fileno())
+
     def _read(self) -> bool:
         """Whether there may be more. Nothing that comes after the work starts is believed."""
-        if self.started.done():
+        if not self._is_open:
             return False
         try:
-            data, listeners, _, _ = socket.recv_fds(self._channel, _CHUNK, _MOST_LISTENERS)
+            if self.started.done():
+                data = rest = self._channel.recv(_CHUNK)
+            else:
+                data = receive_listeners(self._channel, self._serve)
+                said, ready, rest = data.partition(b"\0")
+                self.said = (self.said + said)[-_CHUNK:]
+                if ready:
+                    self.started.set_result(0)
         except BlockingIOError:
             return False
-        for listener in listeners:
-            os.set_inheritable(listener, False)
-            self._serve(socket.socket(fileno=listener))
-        self.said += data
-        if b"\0" in data:
-            self.started.set_result(0)
-        if self.started.done() or not data:
-            self._loop.remove_reader(self._channel.fileno())
+        if self._relayed and rest:
+            self._relayed(rest)
+        if not data or (self.started.done() and not self._relayed):
+            self._stop_reading()
         return bool(data)
+
+
+def receive_listeners(channel: socket.socket, serve: Callable[[socket.socket], None]) -> bytes:
+    """Returns what came with them."""
+    data, listeners, _, _ = socket.recv_fds(channel, _CHUNK, _MOST_LISTENERS)
+    for listener in listeners:
+        os.set_inheritable(listener, False)
+        serve(socket.socket(fileno=listener))
+    return data

@@ -21,6 +21,7 @@ _BASE = """\
   (literal "/private/etc/hosts"))
 (allow file-read* file-write-data file-ioctl
   (literal "/dev/null") (literal "/dev/zero") (subpath "/dev/fd"))
+(allow file-ioctl (regex #"^/dev/ttys[0-9]+$"))
 (allow network-bind network-inbound (local ip "localhost:*"))
 (allow network-outbound (remote ip "localhost:*"))
 """

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 
-from treadle.contracts.settings import SandboxSettings
+from treadle.contracts.workspaces import SandboxSettings
 from treadle.platforms.local.sandbox import environment, package_tools, system
 from treadle.platforms.local.sandbox.probe import find_program
 from treadle.platforms.local.sandbox.toolchains import Toolchains, expand, user_home
@@ -12,8 +12,14 @@ from treadle.platforms.local.sandbox.view import View, within
 
 class Survey:
     def __init__(
-        self, environ: Mapping[str, str], settings: SandboxSettings, hidden: Sequence[str]
+        self,
+        environ: Mapping[str, str],
+        settings: SandboxSettings,
+        hidden: Sequence[str],
+        *,
+        in_image: bool,
     ) -> None:
+        """An image brings its own system and toolchains."""
         hidden = [os.path.realpath(path) for path in hidden]
         active = [path for path in [environ.get("VIRTUAL_ENV")] if path]
         tools = Toolchains(environ, [*hidden, *active])
@@ -23,14 +29,20 @@ class Survey:
         # Of two rules on one path, the later one holds.
         self.view = view = View()
         view.set("hide", [user_home(environ)])
-        view.set("read", [*system.readable(), *tools.readable])
+        view.set("read", [] if in_image else [*system.readable(), *tools.readable])
         view.set("read", filter(tools.may_show, self.indexes.readable))
         view.set("hide", [*system.secrets(user_home(environ), tools.prefixes), *active])
         view.set("read", [path for path in chosen if not within(os.path.realpath(path), *hidden)])
 
         # Indexes are named to every command, though only `setup` can reach them: uv and cargo
         # would take another index for a change, and try to resolve everything again.
-        self.variables = environment.inherited(environ) | self.indexes.variables | tools.variables
-        self.variables["PATH"] = os.pathsep.join(tools.path) or os.defpath
+        self.variables = environment.inherited(environ) | self.indexes.variables
         self.passed = {name: environ[name] for name in settings.pass_env if name in environ}
-        self.bash = find_program("bash", self.variables)
+        self.bash = None
+        if in_image:
+            for name in ("LANGUAGE", "LC_ALL", "LC_CTYPE"):  # it is unlikely to have the user's
+                self.variables.pop(name, None)
+            self.variables["LANG"] = "C.UTF-8"
+        else:
+            self.variables |= tools.variables | {"PATH": os.pathsep.join(tools.path) or os.defpath}
+            self.bash = find_program("bash", self.variables)

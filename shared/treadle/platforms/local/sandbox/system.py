@@ -1,5 +1,6 @@
 """The parts of the operating system that commands see, and the credentials that they never do."""
 
+import os
 from collections.abc import Iterable
 from glob import escape, glob
 
@@ -50,3 +51,15 @@ def bound_sockets() -> set[str]:
     """The paths of Linux's Unix sockets. A read-only mount does not stop a connection to one."""
     with open("/proc/net/unix", errors="surrogateescape") as table:
         return {line[line.index(" /") + 1 :].rstrip("\n") for line in table if " /" in line}
+
+
+def etc_files(home: str) -> dict[str, str]:
+    # Java and ssh take the home folder from passwd, and not from HOME.
+    user, group = os.getuid(), os.getgid()
+    name = "treadle" if user else "root"
+    return {
+        "passwd": f"{name}:x:{user}:{group}::{home}:/bin/sh\n",
+        "group": f"{name}:x:{group}:\n",
+        "hosts": "127.0.0.1 localhost treadle\n::1 ip6-localhost\n",
+        "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+    }

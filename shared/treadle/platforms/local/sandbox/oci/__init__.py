@@ -1,0 +1,1 @@
+"""The `oci` sandbox: one container for each command, on Docker or Podman."""
