@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
-from functools import partial
 from typing import Any
 
 from treadle.bootstrap.channels import wire_channels
