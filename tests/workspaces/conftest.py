@@ -4,8 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.repos import git, make_repo
-from treadle.contracts.settings import SandboxSettings
-from treadle.contracts.workspaces import Site, WorkspaceSpec
+from treadle.contracts.workspaces import SandboxSettings, Site, WorkspaceSpec
 from treadle.platforms.local.sandbox import open_sandbox
 from treadle.platforms.local.workspaces import LocalWorkspaces
 

@@ -12,10 +12,12 @@ from treadle.bootstrap.engine import Engine, Ports
 from treadle.bootstrap.harnesses import HarnessCatalogue
 from treadle.contracts.access import Access
 from treadle.contracts.api import Caller, Handler, In, Operation, Out
+from treadle.contracts.records import changed
 from treadle.contracts.settings import Settings
 from treadle.contracts.source import SourceControl
-from treadle.contracts.workspaces import Sandbox, SandboxKind
+from treadle.contracts.workspaces import Sandbox, SandboxKind, WorkspaceSpec
 from treadle.owners.orchestrator.admission import Admission
+from treadle.owners.orchestrator.rules.dispatch import workspace_of
 from treadle.platforms.local.bus import LocalBus
 from treadle.platforms.local.database import Database
 from treadle.platforms.local.sandbox import open_sandbox
@@ -41,6 +43,12 @@ class LocalEngine:
         answer = await handler(caller, request)
         await self.database.flush()  # no answer tells of what a crash could still take back
         return cast(Out, answer)
+
+    async def workspace_of(self, run: str, task: str) -> WorkspaceSpec:
+        """Its author's, even while a reviewer has it."""
+        return await self.engine.orchestrator.runs.read(
+            run, lambda state: workspace_of(state, changed(state.task(task), in_review=False))
+        )
 
     def _rare_handlers(self) -> Mapping[Operation[Any, Any], Handler]:
         orchestrator, journal = self.engine.orchestrator, self.engine.journal

@@ -10,6 +10,7 @@ from treadle.contracts.graph import Amount, Count, Limits, Spec, ToolNames, Tota
 from treadle.contracts.harnesses import HarnessSettings
 from treadle.contracts.models import Effort, Price
 from treadle.contracts.web import WebSettings
+from treadle.contracts.workspaces import SandboxSettings
 
 
 class ModelFacts(Spec, frozen=True):
@@ -24,11 +25,6 @@ class ModelFacts(Spec, frozen=True):
 
 class Network(Spec, frozen=True):
     allow: tuple[str, ...] = ()
-
-
-class SandboxSettings(Spec, frozen=True):
-    readable: tuple[str, ...] = ()  # more toolchain folders
-    pass_env: tuple[str, ...] = ()  # more variables, by name
 
 
 class Oidc(Spec, frozen=True):

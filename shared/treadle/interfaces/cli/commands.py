@@ -21,6 +21,8 @@ COMMANDS = {
     "events": "reading",
     "diff": "reading",
     "transcript": "reading",
+    "attach": "attaching",
+    "shell": "shell",
     "sessions": "steering",
     "messages": "steering",
     "usage": "steering",

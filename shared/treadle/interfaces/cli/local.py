@@ -23,13 +23,13 @@ class LocalConnection(Connection):
     on_interrupt = "Stopped. Nothing recorded is lost. Carry on with: treadle resume {}"
 
     def __init__(self, local: LocalEngine) -> None:
-        self._local, self._bus = local, local.bus
+        self.local, self._bus = local, local.bus
         self._caller = Caller("local", operator=True)
         with suppress(KeyError, OSError):  # a container's user may have no name
             self._caller = Caller(getpass.getuser(), operator=True)
 
     async def send(self, operation: Operation[In, Out], request: In) -> Out:
-        return await self._local.call(self._caller, operation, request)
+        return await self.local.call(self._caller, operation, request)
 
     async def project(self) -> str:
         return LOCAL_PROJECT
@@ -69,7 +69,7 @@ class LocalConnection(Connection):
         if await self._bus.settle(run):
             return "The live run carries on."
         adopted = dict(self._bus.waiting()).get(run)
-        project = await self._local.engine.orchestrator.project_of(run)
+        project = await self.local.engine.orchestrator.project_of(run)
         if adopted or (adopted is not None and project != LOCAL_PROJECT):
             return f"Its server carries it on. If that is not running: treadle resume {run}"
         return None
@@ -100,7 +100,7 @@ class LocalConnection(Connection):
         return self._bus.holding(run)
 
     async def free_caches(self) -> int | None:
-        engine = self._local.engine
+        engine = self.local.engine
         with self._bus.holding_all() as alone:
             # A workspace's dependencies may live in a cache, and a run may have started since.
             if not alone or await self.latest(lambda run: run.resumable):
@@ -108,7 +108,7 @@ class LocalConnection(Connection):
             for run in await engine.ports.volumes.runs():  # a server's, in this home
                 if (head := await engine.head_of(run)) and head.resumable:
                     return None
-            return await self._local.workspaces.free_caches()
+            return await self.local.workspaces.free_caches()
 
 
 @asynccontextmanager

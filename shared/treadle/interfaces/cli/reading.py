@@ -112,12 +112,12 @@ def transcript(session: str, run: str | None, as_json: bool) -> None:
         if as_json:
             show_json(found)
         else:
-            show("\n\n".join(filter(None, map(_spoken, found.steps))))
+            show("\n\n".join(filter(None, map(spoken, found.steps))))
 
     connected(command)
 
 
-def _spoken(step: AnyStep) -> str | None:
+def spoken(step: AnyStep) -> str | None:
     match step:
         case Input() | Received():
             return f"== user\n{step.text}"

@@ -144,7 +144,7 @@ class Admission:
             for task in plan.graph.tasks
             for agent in (task.primary_agent, *([task.review.agent] if task.review else []))
         }
-        for kind in sorted(kinds):
+        for kind in sorted(kinds, key=str):
             await self.sandboxes(kind).probe(plan.graph.tools)
 
     def choose_model(
@@ -229,14 +229,9 @@ def _refusals(graph: Graph, request: StartRun) -> Iterator[Problem]:
     isolations += [(f"workstreams[{n}].", w.isolation) for n, w in enumerate(graph.workstreams)]
     isolations += [(f"tasks[{n}].", t.isolation) for n, t in enumerate(graph.tasks) if t.isolation]
     for path, agent in _agents(graph):
-        if agent.environment:
-            yield refuse(f"{path}.environment", "tmux panes cannot be opened yet. Remove this key.")
         if agent.isolation:
             isolations.append((f"{path}.", agent.isolation))
     for path, isolation in isolations:
-        if isolation and isolation.sandbox == "oci":
-            message = '"oci" cannot run yet. Use "native", the default.'
-            yield refuse(f"{path}isolation.sandbox", message)
         if isolation and isolation.sandbox == "none" and not request.no_sandbox:
             message = "a file cannot turn the sandbox off. If you trust it, pass --no-sandbox."
             yield refuse(f"{path}isolation.sandbox", message)

@@ -9,7 +9,7 @@ from treadle.contracts.models import Effort, ModelChoice
 from treadle.contracts.records import Record
 from treadle.contracts.runs import Duty
 from treadle.contracts.settings import UnattendedPolicy
-from treadle.contracts.workspaces import SandboxKind, Site
+from treadle.contracts.workspaces import Container, SandboxKind, Site
 
 
 class Course(Record, frozen=True):
@@ -86,7 +86,13 @@ class Plan(Record, frozen=True):
 
 def sandbox_kind(levels: tuple[Isolation | None, ...], no_sandbox: bool) -> SandboxKind:
     """A file that asks for the sandbox gets it even under --no-sandbox: it may only narrow."""
-    named = next((level.sandbox for level in levels if level and level.sandbox), None)
+    given = [level for level in levels if level]
+    named = next((it.sandbox for it in given if it.sandbox), None)
+    if named == "oci":
+        return Container(
+            next((it.image for it in given if it.image), None),
+            next((it.runtime for it in given if it.runtime), None),
+        )
     return "none" if no_sandbox and named != "native" else "native"
 
 

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from treadle.contracts.errors import WorkFailed, is_disk_full
-from treadle.contracts.workspaces import CheckResult, Place, WorkspaceSpec
+from treadle.contracts.workspaces import VISITED, CheckResult, Place, WorkspaceSpec
 from treadle.platforms.local.git.locks import shown
 from treadle.platforms.local.workspaces import disk
 from treadle.platforms.local.workspaces.layout import Layout
@@ -119,8 +119,9 @@ class RepositoryWorkspaces:
         if (folder := pool.find(spec.key)) is None:
             return
         disk.remove(_tenancy_file(folder))
+        is_visited = os.path.exists(f"{os.fsdecode(folder)}/private/{VISITED}")
         try:
-            if origin and pool.has_room():
+            if origin and pool.has_room() and not is_visited:
                 Tree(folder, origin).shelve()
                 pool.give_back(spec.key)
         except OSError:
