@@ -8,6 +8,7 @@
 """
 
 import asyncio
+import re
 from contextlib import asynccontextmanager
 from itertools import count
 
@@ -22,8 +23,8 @@ _keys = count(1)
 
 def last_input(request):
     """What was last said to the model, without the lines in brackets above it."""
-    lines = request.user_texts[-1].split("\n")
-    return "\n".join(lines[next((n for n, it in enumerate(lines) if it[:1] != "["), 0) :])
+    heading = r"\[\w+day [^\n]* UTC[^\n]*\]\n(?:\[(?:If nothing|Attached:) [^\n]*\]\n)*"
+    return re.split(heading, request.user_texts[-1])[-1]
 
 
 def echo(request):

@@ -11,6 +11,7 @@ from typing import Annotated, Literal, Protocol
 import msgspec
 from msgspec import Meta
 
+from treadle.contracts.access import Location
 from treadle.contracts.api import Caller, Cursor, Name, Operation, PageSize
 from treadle.contracts.channel import Place
 from treadle.contracts.errors import TooLarge
@@ -228,9 +229,7 @@ class SendChat(ConversationRef, frozen=True):
         tuple[Upload, ...], Meta(max_length=MOST_FILES, description="Put in its workspace.")
     ] = ()
     project: Annotated[Name | None, Meta(description="Where it starts runs by default.")] = None
-    repo: Annotated[
-        str | None, Meta(max_length=4096, description="The repository for the `local` project.")
-    ] = None
+    repo: Annotated[Location | None, Meta(description="For runs in the `local` project.")] = None
 
 
 class ReadChat(ConversationRef, frozen=True):

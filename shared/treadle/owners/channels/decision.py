@@ -73,7 +73,7 @@ class Decision:
             self.update(last=delivery.number)
         else:
             self.record(kind, text, files, answers=answers, run_id=run, gate_id=gate and gate.id)
-            if kind == "notice":
+            if kind in ("notice", "failure"):  # or the model would take up what was stopped
                 notes = [*self.head.notes.items(), (delivery.number, clip(text, NOTE_BYTES))]
                 self.update(notes=dict(notes[-MOST_NOTES:]))
         if origin.address:
