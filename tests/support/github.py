@@ -12,8 +12,8 @@
         assert github.merges == [waiting.gate["evidence"]["head"]] and github.file("a.txt")
 
 Every request and reply is checked against GitHub's published description, and a mismatch fails the
-test as it ends. `treadle.settings(github.settings(...))` changes the [github] table. For what people
-and CI can do, see github_repository.py.
+test as it ends. `treadle.settings(github.settings(...))` changes the [github] table. For what
+people and CI can do, see github_repository.py.
 """
 
 import gzip

@@ -45,8 +45,7 @@ class Accounts:
         else:
             name = next((it for it in VARIABLES if self.environ.get(it, "").strip()), VARIABLES[1])
             advice, secret = f"Set {name} to {what}.", self.environ.get(name, "")
-        if not (secret := secret.strip()):
-            raise ForgeTrouble(f"There is no credential for GitHub. {advice}")
+        secret = secret.strip()
         if not (app_id or (secret.isascii() and secret.isprintable() and " " not in secret)):
             raise ForgeTrouble(f"That is no token. A private key needs github.app_id. {advice}")
         return Login(secret, app_id, advice)

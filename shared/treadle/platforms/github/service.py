@@ -35,7 +35,7 @@ class Accounts(Protocol):
     async def choices(self, project: str | None) -> GitHubChoices: ...
 
     async def login(self, project: str | None) -> Login:
-        """ForgeTrouble if there is none."""
+        """Its secret is empty if none is set."""
 
     async def webhook_secret(self, project: str) -> str | None: ...
 
@@ -77,10 +77,16 @@ class GitHub:
             vet = partial(_vet, writing, tier)
             yield GitHubRepository(place.name, reading, writing, transfer, method, vet)
 
-    async def git_token(self, place: Place) -> str:
+    async def git_token(self, repo: str, project: str) -> str | None:
         """For the git sandbox, which serves all the runs on a repository, whatever their tiers."""
+        try:
+            place = await self.locate(repo, project)
+        except BadInput:
+            return None
+        if not (login := await self._accounts.login(project)).secret:
+            return None
         async with open_session() as session:
-            return await self._api(session, place, await self._login(place), "standard").token()
+            return await self._api(session, place, login, "standard").token()
 
     async def hint(self, project: str, headers: Mapping[str, str], body: bytes) -> Hint | None:
         secret = await self._accounts.webhook_secret(project)
@@ -94,7 +100,9 @@ class GitHub:
                 f"This run's pull requests are on {place.url}, and github.url is now {now}. "
                 "Restore it, or start a new run."
             )
-        return await self._accounts.login(place.project)
+        if not (login := await self._accounts.login(place.project)).secret:
+            raise ForgeTrouble(f"There is no credential for GitHub. {login.advice}")
+        return login
 
     def _api(self, session: aiohttp.ClientSession, place: Place, login: Login, tier: Tier) -> Api:
         key, url = (login, place.name, tier), addresses.api_url(place.url)
