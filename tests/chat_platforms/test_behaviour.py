@@ -151,8 +151,10 @@ async def test_input_waits_in_order_for_a_store_that_is_failing(rig):
 async def test_a_slow_room_does_not_hold_up_another(rig):
     platform = rig.platform
     rig.held["slow"] = asyncio.Event()
-    for text, user in (("slow", platform.alice), ("next", platform.alice), ("quick", platform.bob)):
-        await platform.say(text, user=user, wait=False)
+    await platform.say("slow", wait=False)
+    await platform.until(lambda: rig.offered)
+    await platform.say("next", wait=False)
+    await platform.say("quick", user=platform.bob, wait=False)
     await rig.heard(1)
     rig.held["slow"].set()
     await rig.heard(3)

@@ -108,10 +108,10 @@ class Lanes:
         self._all.add(task)
         task.add_done_callback(self._all.discard)
 
-    async def drain(self) -> None:
+    async def drain(self, seconds: float | None = None) -> None:
         """Waits for the jobs added so far."""
         if self._all:
-            await asyncio.wait(self._all.copy())
+            await asyncio.wait(self._all.copy(), timeout=seconds)
 
     async def close(self) -> None:
         for task in self._all:

@@ -47,7 +47,8 @@ def checked_url(setting: str, text: str) -> URL:
 
 
 def proxy_for(url: URL) -> str | None:
-    return None if proxy_bypass(url.host or "") else getproxies().get(url.scheme)
+    direct = url.host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(url.host or "")
+    return None if direct else getproxies().get(url.scheme)
 
 
 def new_session(url: URL) -> aiohttp.ClientSession:

@@ -123,7 +123,7 @@ def _can_link(address: str) -> bool:
 
 
 def _table(table: SyntaxTreeNode) -> str:
-    rows = [[_cell(cell) for cell in row.children] for half in table.children for row in half]
+    rows = [[_cell(cell) for cell in row.children] for row in table.walk() if row.type == "tr"]
     widths = [min(max(map(len, cells)), WIDEST_COLUMN) for cells in zip_longest(*rows)]
     rows.insert(1, ["-" * width for width in widths])
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -35,5 +35,5 @@ class Progress(msgspec.Struct):
         self.recent = {message for message in self.recent if message > self.after}
 
     def text(self) -> str:
-        kept = Progress(self.after, set(sorted(self.recent)[-MOST_RECENT:]), self.direct)
-        return msgspec.json.encode(kept).decode()
+        self.recent = set(sorted(self.recent)[-MOST_RECENT:])
+        return msgspec.json.encode(self).decode()

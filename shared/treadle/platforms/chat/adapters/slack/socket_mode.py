@@ -38,13 +38,13 @@ class Socket(SocketModeClient):
         self.socket_mode_request_listeners.append(self._take)
 
     async def run(self) -> None:
-        first = asyncio.create_task(self.connect())
+        first = asyncio.create_task(self.connect())  # type: ignore[no-untyped-call]
         try:
             raise await asyncio.shield(self._refusal)
         finally:
             first.cancel()
             await self._lanes.close()
-            await self.close()
+            await self.close()  # type: ignore[no-untyped-call]
 
     async def issue_new_wss_url(self) -> str:
         """The SDK would retry a revoked token for ever."""

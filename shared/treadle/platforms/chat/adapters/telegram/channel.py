@@ -30,6 +30,7 @@ from treadle.platforms.chat.adapters.telegram.markup import HTML
 from treadle.platforms.chat.adapters.telegram.updates import WANTED, heard_in
 
 POLL_SECONDS = 25
+PATIENCE_SECONDS = 1.0  # with a slow input, before looking for those behind it
 ALERT_LENGTH = 200
 
 
@@ -61,18 +62,29 @@ class Telegram:
         return self._bot.name
 
     async def listen(self, intake: Intake, bookmark: Bookmark) -> None:
-        """Asking with a later offset is the acknowledgement, so a batch is stored first."""
+        """Asking with a later offset is the acknowledgement, so it stays at the first unstored."""
         await inbound.connecting(self.check)
         lanes, offset = inbound.Lanes(), None
+        seen: set[int] = set()
+        unstored: set[int] = set()
+
+        async def store(number: int, heard: Said | Pressed) -> None:
+            notice = await inbound.hand_over(intake, heard)
+            unstored.remove(number)
+            await self._notify(heard, notice)
+
         try:
             while True:
-                updates = await inbound.connecting(partial(self._poll, offset))
-                for update in updates:
-                    if heard := inbound.if_readable(heard_in, update, self._bot):
-                        lanes.add(heard.place, partial(self._store, heard, intake))
-                await lanes.drain()
+                batch = await inbound.connecting(partial(self._poll, offset))
+                updates = {update["update_id"]: update for update in batch}
+                for number in sorted(updates.keys() - seen):
+                    if heard := inbound.if_readable(heard_in, updates[number], self._bot):
+                        unstored.add(number)
+                        lanes.add(heard.place, partial(store, number, heard))
+                seen = set(updates)
+                await lanes.drain(PATIENCE_SECONDS)
                 # Telegram may start its numbers afresh after a quiet week, so none is kept.
-                offset = updates[-1]["update_id"] + 1 if updates else None
+                offset = min(unstored, default=max(seen) + 1) if seen else None
         finally:
             await lanes.close()
 
@@ -87,9 +99,6 @@ class Telegram:
             "Telegram sends this bot's messages to a webhook, which another server may rely on. "
             'Set mode to "webhook", use another bot, or register this channel to remove it.'
         )
-
-    async def _store(self, heard: Said | Pressed, intake: Intake) -> None:
-        await self._notify(heard, await inbound.hand_over(intake, heard))
 
     async def receive(self, request: HookRequest, intake: Intake) -> HookReply:
         if not self._secret:
