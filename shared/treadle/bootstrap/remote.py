@@ -25,7 +25,7 @@ from treadle.contracts.errors import (
 from treadle.contracts.messages import SessionMessage, StopRequested, TurnRequested
 from treadle.contracts.records import changed
 from treadle.contracts.store import Message, Route
-from treadle.contracts.workspaces import Sandbox, SandboxKind, Workspaces
+from treadle.contracts.workspaces import Container, Sandbox, SandboxKind, Workspaces
 from treadle.owners.agenthost import host as agenthost
 from treadle.owners.agenthost.session import SessionHead
 from treadle.owners.environment import service as environment
@@ -69,7 +69,12 @@ class RemoteWork:
             GET_OUTPUT.served_by(self.volumes.output),
         ]
 
-    def sandboxes(self, _: SandboxKind) -> Sandbox:
+    def sandboxes(self, kind: SandboxKind) -> Sandbox:
+        if isinstance(kind, Container):
+            raise BadInput(
+                "isolation.sandbox: this service runs no containers, as each turn has a machine "
+                "of its own. Remove `sandbox: oci`."
+            )
         return standing.RemoteSandbox(self._hosts.name)
 
     def take_over(self, engine: Engine, identity: Identity) -> list[Route]:

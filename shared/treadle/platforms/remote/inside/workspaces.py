@@ -11,11 +11,11 @@ from typing import Any
 from treadle.contracts.callbacks import Callbacks, Files, TurnCallbacks
 from treadle.contracts.errors import WorkFailed
 from treadle.contracts.records import changed
-from treadle.contracts.settings import SandboxSettings
 from treadle.contracts.workspaces import (
     CheckResult,
     CommandResult,
     Sandbox,
+    SandboxSettings,
     Workspace,
     WorkspaceSpec,
 )
