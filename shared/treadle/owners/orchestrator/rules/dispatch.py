@@ -185,7 +185,7 @@ def agent_spec(state: RunState, task: TaskState) -> AgentSpec | None:
     agent = AgentSpec(
         task=task.id,
         attempt=task.attempts,
-        model=plan.models[named.model_key],
+        model=plan.model_of(named),
         instructions=roles.REVIEWER if task.in_review else roles.ROLES.get(spec.role, ""),
         reviewer=task.in_review,
         unattended=plan.unattended,
