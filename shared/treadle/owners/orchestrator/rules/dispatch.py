@@ -80,7 +80,9 @@ def request_turn(decision: Decision, task: TaskState, text: str | None) -> None:
         need=None,
     )
     session, workspace = session_of(task), workspace_of(state, task)
-    decision.note("turn.started", task.id, session=session, review=task.in_review)
+    tmux, keep = agent_of(state, task).environment, state.plan.graph.keep_panes
+    pane = {"pane": {"session": tmux.session, "keep": keep}} if tmux else {}
+    decision.note("turn.started", task.id, session=session, review=task.in_review, **pane)
     request = TurnRequested(
         decision.run,
         session,
