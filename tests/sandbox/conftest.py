@@ -5,7 +5,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from treadle.contracts.workspaces import Place, SandboxSettings
+from tests.support.container_runtime import IMAGE, Runtime
+from treadle.contracts.workspaces import Container, Place, SandboxSettings
 from treadle.platforms.local.sandbox import open_sandbox
 
 
@@ -45,6 +46,23 @@ class Machine:
     def on_path(self, path):
         self.environ["PATH"] = f"{self.user / path}:{self.environ['PATH']}"
 
+    def use_containers(self, **options):
+        runtime = Runtime(self.top / "runtime", **options)
+        self.on_path(runtime.folder)
+        self.kind, self.settings = Container(), SandboxSettings(image=IMAGE)
+        return runtime
+
+    def driver(self, script):
+        """A Python program that runs the script."""
+        return f"""
+import asyncio, pathlib
+from treadle.contracts.workspaces import Container, Place, SandboxSettings
+from treadle.platforms.local.sandbox import open_sandbox
+sandbox = open_sandbox({self.kind!r}, environ={self.environ!r}, settings={self.settings!r},
+                       home=pathlib.Path({str(self.home)!r}))
+asyncio.run(sandbox.run({self.place()!r}, {script!r}, seconds=100))
+"""
+
     def open(self):
         return open_sandbox(self.kind, environ=self.environ, settings=self.settings, home=self.home)
 
@@ -66,9 +84,11 @@ def machine(tmp_path):
     return Machine(tmp_path)
 
 
-@pytest.fixture(params=["native", "none"])
+@pytest.fixture(params=["native", "none", "oci"])
 def either(machine, request):
     machine.kind = request.param
+    if request.param == "oci":
+        machine.use_containers()
     return machine
 
 

@@ -11,6 +11,7 @@ import pytest
 import uvloop
 
 from treadle.contracts.errors import WorkFailed
+from treadle.contracts.records import changed
 from treadle.contracts.workspaces import SandboxSettings
 from treadle.platforms.local.sandbox import output
 
@@ -69,6 +70,7 @@ async def test_long_and_odd_scripts(either):
     assert "NUL" in await either.output("echo a\0b")
 
 
+@pytest.mark.parametrize("either", ["native", "none"], indirect=True)
 async def test_sh_runs_scripts_where_there_is_no_bash(either):
     assert await either.output("[[ a ]] && echo $0") == "bash\n"
     (either.user / "bin").mkdir()
@@ -85,7 +87,7 @@ async def test_home_and_temp_are_private_and_kept(either):
 
 async def test_only_named_variables_enter(either):
     either.environ |= {"OPENAI_API_KEY": "sk-secret", "PYTHONPATH": "/secret", "WANTED": "passed"}
-    either.settings = SandboxSettings(pass_env=("WANTED", "UNSET"))
+    either.settings = changed(either.settings, pass_env=("WANTED", "UNSET"))
     seen = await either.output("env")
     assert "secret" not in seen.replace(str(either.top), "")
     assert "WANTED=passed" in seen
@@ -150,15 +152,7 @@ async def test_cancelling_while_it_starts_leaves_nothing(either):
 
 
 async def test_killing_treadle_ends_all(either):
-    driver = f"""
-import asyncio, pathlib
-from treadle.contracts.workspaces import SandboxSettings
-from treadle.contracts.workspaces import Place
-from treadle.platforms.local.sandbox import open_sandbox
-sandbox = open_sandbox({either.kind!r}, environ={either.environ!r}, settings=SandboxSettings(),
-                       home=pathlib.Path({str(either.home)!r}))
-asyncio.run(sandbox.run({either.place()!r}, {HOLD_LOCK!r} + "touch up; sleep 100", seconds=100))
-"""
+    driver = either.driver(HOLD_LOCK + "touch up; sleep 100")
     with subprocess.Popen([sys.executable, "-c", driver]) as treadle:
         try:
             await until((either.root / "up").exists)

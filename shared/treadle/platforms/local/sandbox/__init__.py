@@ -30,7 +30,6 @@ def open_sandbox(
     kind: SandboxKind, *, environ: Mapping[str, str], settings: SandboxSettings, home: Path
 ) -> Sandbox:
     """`home` is Treadle's own. Commands see only their Place's folders in it."""
-    settings = SandboxSettings(**__import__("msgspec").structs.asdict(settings))  # INTERIM
     if isinstance(kind, Container):
         return LocalSandbox("oci", kind, environ, settings, home)
     native: Mechanism = "sandbox-exec" if sys.platform == "darwin" else "bubblewrap"

@@ -37,14 +37,15 @@ _PROXIES = [
 # To end the runtime's client would not end the container. This stays outside, in a session of its
 # own, and removes it when the control socket closes. It repeats, as it may not have been made yet.
 _KEEPER = """\
-runtime=$1 name=$2; shift 2
+runtime=$1 name=$2 scratch=$3; shift 3
 remove() { "$runtime" rm --force --volumes "$name" </dev/null >/dev/null 2>&1; }
-(read -r _ <&2; for _ in 1 2 3 4 5 6 7 8 9 10; do remove; sleep 1; done) >/dev/null &
-trap : HUP INT TERM
+(read -r _ <&2; for _ in 1 2 3 4 5 6 7 8 9 10; do remove; command -p sleep 1; done) >/dev/null &
+trap : HUP INT TERM PIPE
 "$runtime" run --name="$name" "$@"
 status=$?
 remove
 kill $! 2>/dev/null
+command -p rm -rf "$scratch"
 exit $status
 """
 
@@ -84,7 +85,7 @@ async def confine(
         meeting = asyncio.create_task(_meet(listener, len(ports), serve, greeting))
         try:
             yield Launch(
-                [*keeper, name, *options, "--entrypoint=/bin/sh", runtime.image, *inside],
+                [*keeper, name, scratch, *options, "--entrypoint=/bin/sh", runtime.image, *inside],
                 variables=environ,
                 relays_stderr=True,
                 grace_seconds=_REMOVAL_SECONDS,
