@@ -205,11 +205,11 @@ class RemoteWork:
             raise StaleWrite("The turn's end was not recorded.")
         await self._return_mail(held, ticket.job.request)
 
-    async def _git_credential(self, project: str) -> str | None:
+    async def _git_credential(self, repo: str, project: str) -> str | None:
         try:
             return (await self._identity.redeem(project, GIT_SECRET, "git")).value.strip()
         except NotFound:
-            return None
+            return await self._engine.forges().git_token(repo, project)
         except (Forbidden, Unavailable) as error:
             raise BadInput(
                 f'The project\'s secret "{GIT_SECRET}" cannot be used. {error}'

@@ -40,7 +40,7 @@ class RemoteGit:
         hosts: Hosts,
         shelf: Shelf,
         gateway: str,
-        credential_of: Callable[[str], Awaitable[str | None]],  # by project
+        credential_of: Callable[[str, str], Awaitable[str | None]],  # by repo and project
     ) -> None:
         self._hosts, self._shelf, self._gateway = hosts, shelf, gateway
         self._credential_of = credential_of
@@ -63,7 +63,7 @@ class RemoteGit:
             reads=bundle[0].rpartition("/")[0] + "/" if bundle else None,
         )
         order = Order(
-            self._gateway, ticket.token, ticket.job, 0, await self._credential_of(project)
+            self._gateway, ticket.token, ticket.job, 0, await self._credential_of(repo, project)
         )
         held = await tickets.issue(self._shelf, ticket)
         try:
