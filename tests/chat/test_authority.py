@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+from tests.goals.team import outcome
 from tests.support.chat import chatting, echo, in_room, last_input, until
 from tests.support.model_server import call, in_order, say
 from tests.support.repos import make_repo
@@ -122,7 +123,7 @@ async def test_in_a_shared_room_the_model_learns_nothing_of_another_project(tmp_
         for text in (
             order("list_projects"),
             order("list_runs", project=secret),
-            order("get_run", run_id=run, diff=True),
+            order("get_run", run_id=run),
             order("steer_run", run_id=run, action="follow"),
             order("steer_run", run_id=run, action="amend", task="b", text="More."),
             order("list_projects"),
@@ -156,14 +157,14 @@ async def test_a_follower_who_has_left_the_project_is_told_no_more(tmp_path):
 
 
 async def test_a_goal_is_started_and_cancelled(tmp_path):
-    coordinator = in_order(call("ask_user", question="How fast?"))
+    coordinator = in_order(outcome())
 
     def respond(request):
         return obeying(request) if "spawn" in request.tools else coordinator(request)
 
     async with chatting(tmp_path, respond) as chat:
         await with_repository(chat, tmp_path)
-        await chat.ask(order("start_goal", goal="Make it fast.", project="TEST"))
+        await chat.ask(order("start_goal", goal="Add rate limiting", project="TEST"))
         (notice,) = [it for it in await chat.history() if it.gate_id]
         await chat.ask(order("steer_run", run_id=notice.run_id, action="cancel"))
         assert sum("was cancelled" in it.text for it in await chat.history()) == 1
