@@ -38,7 +38,7 @@ class MemoryLog:
     def __init__(self, text=TASK, price=None):
         self.steps, self.saved, self.saves = [], 0, 0
         self.left, self.price = PLENTY, price
-        self.pausing = False
+        self.pausing, self.listener = False, None
         self.crashes = {}  # by the number of a save: whether it reaches the disk first
         self.open_turn(text)
 

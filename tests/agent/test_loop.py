@@ -218,7 +218,7 @@ async def test_a_reviewer_cannot_use_other_tools(rig):
     results = await rig.results(WRITE, call("fail", reason="x"), reviewer=True)
     assert all(result.is_error for result in results)
     offered = {tool.name for tool in rig.models.requests[0].tools}
-    assert offered == {"read_file", "list_dir", "search", "exec", "raise_concern"}
+    assert offered == {"read_file", "list_dir", "search", "exec", "check_job", "raise_concern"}
 
 
 @pytest.mark.parametrize(

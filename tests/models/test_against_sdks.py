@@ -10,11 +10,12 @@ import openai
 import pytest
 from anthropic.types.message_create_params import MessageCreateParamsStreaming
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
+from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 from pydantic import TypeAdapter
 
 from tests.support.model_client import GO
 from tests.support.model_server import ModelServer, call, error, in_order, say
-from treadle.contracts.models import Reply, ToolResult, UserText
+from treadle.contracts.models import Image, Reply, ToolResult, UserText
 
 ANSWER = say("Hello.", thinking="Hm.") + call("write_file", path="a") + call("list_dir")
 CALLS = [("write_file", {"path": "a"}), ("list_dir", {})]
@@ -32,6 +33,8 @@ def drained(value):
     ("model", "parameters", "thinking"),
     [
         ("openai:gpt-5", CompletionCreateParamsStreaming, ""),
+        ("responses", ResponseCreateParamsStreaming, "Hm."),
+        ("anthropic:claude-haiku-4-5", MessageCreateParamsStreaming, "Hm."),
         ("anthropic:claude-sonnet-4-6", MessageCreateParamsStreaming, "Hm."),
     ],
 )
@@ -40,6 +43,10 @@ async def test_our_requests_fit_the_sdks_types(serve, model, parameters, thinkin
     reply = await client.ask()
     results = [ToolResult(each.id, "", is_error=True) for each in reply.calls]
     await client.ask(GO, reply, *results, UserText("And"), UserText("more."), Reply(), GO)
+    client.model = client.model.at_effort("high")
+    picture = ToolResult(reply.calls[0].id, "a.png", image=Image("image/png", b"\x89PNG", 1, 1))
+    await client.ask(GO, reply, picture, GO)
+    assert client.server.requests[-1].images == [b"\x89PNG"]
     adapter = TypeAdapter(parameters)
     for body in client.bodies:
         # A key that the SDK does not know would be dropped, and so make a difference.
@@ -67,6 +74,23 @@ def test_the_openai_sdk_accepts_the_test_server():
             assert (message.content, completion.usage.total_tokens) == ("Hello.", 120)
         with pytest.raises(openai.RateLimitError):
             chat.create(**asked)
+
+
+def test_the_openai_sdk_accepts_the_test_servers_responses():
+    with (
+        ModelServer(in_order(ANSWER, ANSWER, ANSWER.but(finish="length"))) as server,
+        sdk(openai, openai.OpenAI, f"{server.url}/v1") as client,
+    ):
+        asked = {"model": "m", "input": [USER], "include": ["reasoning.encrypted_content"]}
+        with client.responses.stream(**asked) as stream:
+            streamed = stream.get_final_response()
+        for response in streamed, client.responses.create(**asked):
+            thought, _, *made = response.output
+            assert [(it.name, json.loads(it.arguments)) for it in made] == CALLS
+            assert (response.output_text, response.usage.total_tokens) == ("Hello.", 120)
+            assert thought.encrypted_content
+        *_, last = client.responses.create(**asked, stream=True)
+        assert last.response.incomplete_details.reason == "max_output_tokens"
 
 
 def test_the_anthropic_sdk_accepts_the_test_server():

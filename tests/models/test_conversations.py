@@ -15,9 +15,9 @@ from treadle.contracts.models import Reply, Tokens, ToolCall, ToolResult, UserTe
 from treadle.contracts.settings import ModelFacts
 
 
-async def test_a_reply_with_text_calls_and_counts(serve, provider):
+async def test_a_reply_with_text_calls_and_counts(serve, wire):
     answer = say("Héllo 🎉", cached_tokens=60) + call("write_file", path="a") + call("list_dir")
-    client = serve(provider, answer)
+    client = serve(wire, answer)
     reply = await client.ask()
     assert reply.text == "Héllo 🎉"
     assert [(c.name, c.arguments) for c in reply.calls] == [
@@ -31,12 +31,12 @@ async def test_a_reply_with_text_calls_and_counts(serve, provider):
     seen = client.server.requests[1]
     assert (seen.system, seen.user_texts, seen.tools) == ("Be brief.", ["Go."], ["write_file"])
     assert seen.tool_results == ["write_file", "list_dir"]
-    assert API_KEY in seen.headers["authorization" if provider == "openai" else "x-api-key"]
+    assert API_KEY in seen.headers["x-api-key" if wire == "anthropic" else "authorization"]
     assert len(client.server.connections) == 1
 
 
-async def test_a_reply_cut_off_is_marked_and_can_be_sent_back(serve, provider):
-    client = serve(provider, call("write_file", '{"path": "a", "cont').but(finish="length"))
+async def test_a_reply_cut_off_is_marked_and_can_be_sent_back(serve, wire):
+    client = serve(wire, call("write_file", '{"path": "a", "cont').but(finish="length"))
     reply = await client.ask()
     assert reply.cut_off
     assert reply.calls[0].arguments == '{"path": "a", "cont'
@@ -44,8 +44,8 @@ async def test_a_reply_cut_off_is_marked_and_can_be_sent_back(serve, provider):
     assert "invalid_json" in json.dumps(client.bodies[1])
 
 
-async def test_a_refusal_fails_the_work_and_is_not_retried(serve, provider):
-    client = serve(provider, say("No.", finish="refusal"))
+async def test_a_refusal_fails_the_work_and_is_not_retried(serve, wire):
+    client = serve(wire, say("No.", finish="refusal"))
     with pytest.raises(WorkFailed, match="refused"):
         await client.ask()
     assert len(client.bodies) == 1
@@ -69,8 +69,8 @@ messages = st.one_of(
 )
 
 
-async def test_any_history_makes_a_valid_request(serve, provider):
-    client, loop = serve(provider, "ok"), asyncio.get_running_loop()
+async def test_any_history_makes_a_valid_request(serve, wire):
+    client, loop = serve(wire, "ok"), asyncio.get_running_loop()
 
     @settings(
         derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -80,7 +80,7 @@ async def test_any_history_makes_a_valid_request(serve, provider):
         asked = asyncio.run_coroutine_threadsafe(client.ask(*history, system=system), loop)
         assert asked.result().text == "ok"
         assert client.server.requests[-1].replies == sum(isinstance(m, Reply) for m in history)
-        roles = [message["role"] for message in client.bodies[-1]["messages"]]
+        roles = [message["role"] for message in client.bodies[-1].get("messages", ())]
         assert "user user" not in " ".join(roles)
 
     await asyncio.to_thread(check)

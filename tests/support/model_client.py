@@ -38,9 +38,9 @@ class Client:
     models: ModelCatalogue
     model: ModelChoice
 
-    async def ask(self, *messages, **fields):
+    async def ask(self, *messages, listener=None, **fields):
         """The reply as it comes back from storage."""
-        reply = await self.models.complete(self.model, request(*messages, **fields))
+        reply = await self.models.complete(self.model, request(*messages, **fields), listener)
         return msgspec.json.decode(msgspec.json.encode(reply), type=Reply)
 
     @property

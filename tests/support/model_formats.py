@@ -1,7 +1,8 @@
-"""The two wire formats as `model_server` speaks them, and what each provider refuses."""
+"""Chat completions and Anthropic's messages, as `model_server` speaks and refuses them."""
 
 import json
 import re
+from base64 import b64decode
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -20,7 +21,7 @@ def need(condition, rule):
 
 @dataclass
 class Request:
-    """A request, the same in either format."""
+    """A request, the same in any format."""
 
     provider: str
     body: dict = field(repr=False)
@@ -33,6 +34,7 @@ class Request:
     last_results: list[str] = field(default_factory=list)  # those after the latest reply
     last_text: str = ""  # of the last message, be it the user's or a tool's
     replies: int = 0  # the assistant's, so far
+    images: list[bytes] = field(default_factory=list, repr=False)
 
     @property
     def model(self):
@@ -41,6 +43,19 @@ class Request:
     @property
     def first_user_text(self):
         return self.user_texts[0]
+
+    def _text(self, content):
+        """The text of some content, whose pictures are noted."""
+        if isinstance(content, str):
+            return content
+        for part in content:
+            if url := part.get("image_url"):
+                head, _, data = (url if isinstance(url, str) else url["url"]).partition(",")
+                need(re.fullmatch(r"data:image/\w+;base64", head), "an image's URL is malformed")
+                self.images.append(b64decode(data, validate=True))
+            elif part["type"] == "image":
+                self.images.append(b64decode(part["source"]["data"], validate=True))
+        return _text_of([part for part in content if "image" not in part["type"]])
 
     def _user(self, text):
         need(text.strip(), "text content must not be blank")
@@ -97,7 +112,7 @@ class OpenAIFormat:
                     waiting.append(call["id"])
                 request._reply()
             elif role == "user":
-                request._user(_text_of(content))
+                request._user(request._text(content))
             else:
                 need(role in ("system", "developer"), f"unknown role {role}")
                 request.system += _text_of(content)
@@ -166,6 +181,8 @@ class AnthropicFormat:
         need(headers.get("anthropic-version"), "the anthropic-version header is required")
         need(body["model"] and body["max_tokens"] >= 1, "model and max_tokens are required")
         need(messages[0]["role"] == messages[-1]["role"] == "user", "the user must start and end")
+        budget = body.get("thinking", {}).get("budget_tokens")
+        need(budget is None or 1024 <= budget < body["max_tokens"], "budget_tokens is out of range")
         request.system = _text_of(system)
         need(not system or request.system.strip(), "system must not be blank")
         request.tools = [tool["name"] for tool in body.get("tools", ())]
@@ -186,7 +203,7 @@ class AnthropicFormat:
                     need(block["tool_use_id"] in waiting, "a tool_result has no tool_use")
                     need(block.get("content") or not block.get("is_error"), "an error is empty")
                     waiting.remove(block["tool_use_id"])
-                    request._result(_text_of(block.get("content", "")))
+                    request._result(request._text(block.get("content", "")))
                 else:
                     need(not waiting, "tool_result blocks must come first")
                     request._user(block["text"])
@@ -279,6 +296,3 @@ class AnthropicFormat:
         stop = {"stop_reason": whole["stop_reason"], "stop_sequence": None}
         counted = {"output_tokens": answer.output_tokens}
         return events, [event("message_delta", delta=stop, usage=counted), event("message_stop")]
-
-
-FORMATS = {"/chat/completions": OpenAIFormat(), "/v1/messages": AnthropicFormat()}

@@ -1,4 +1,4 @@
-"""A scripted model behind real loopback HTTP, in OpenAI's format and Anthropic's.
+"""A scripted model behind real loopback HTTP, in OpenAI's two formats and Anthropic's.
 
     def respond(request):
         if request.replies == 0:
@@ -22,9 +22,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.support.model_formats import FORMATS, Invalid, Request
+from tests.support.model_formats import AnthropicFormat, Invalid, OpenAIFormat, Request
+from tests.support.model_responses import ResponsesFormat
 
 API_KEY = "sk-test-0123456789abcdef"
+FORMATS = {
+    "/chat/completions": OpenAIFormat(),
+    "/responses": ResponsesFormat(),
+    "/v1/messages": AnthropicFormat(),
+}
 
 
 @dataclass(frozen=True)

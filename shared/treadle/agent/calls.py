@@ -11,6 +11,7 @@ from functools import partial
 
 from treadle.agent.files import Files, ToolError, with_files
 from treadle.agent.history import OUTCOME_UNKNOWN
+from treadle.agent.notes import notes_on_the_way
 from treadle.agent.tool import Answer, FileTool, Tool, result_bytes
 from treadle.agent.tools import parse
 from treadle.agent.turn import Turn
@@ -32,16 +33,16 @@ async def answer_calls(turn: Turn) -> None:
         if isinstance(tool, FileTool):
             await _change_files(turn, waiting)
         elif isinstance(tool, ToolError):
-            _record(turn, waiting.popleft()[0], tool)
+            record_answer(turn, waiting.popleft()[0], tool)
         elif tool.parallel:
             await _run_together(turn, waiting)
         else:
-            await _run(turn, waiting.popleft()[0], tool, asyncio.Lock())
+            await run_call(turn, waiting.popleft()[0], tool, asyncio.Lock())
 
 
 def refuse_calls(turn: Turn, reason: str) -> None:
     for call in list(turn.history.unanswered.values()):
-        _record(turn, call, ToolError(reason))
+        record_answer(turn, call, ToolError(reason))
 
 
 async def _change_files(turn: Turn, waiting: Waiting) -> None:
@@ -64,7 +65,7 @@ async def _change_files(turn: Turn, waiting: Waiting) -> None:
             target, change = await with_files(place, tool.path, partial(plan, tool))
         except ToolError as error:
             if not batch:
-                _record(turn, waiting.popleft()[0], error)
+                record_answer(turn, waiting.popleft()[0], error)
                 return
             break  # it may be right once the batch has landed
         if target in targets:
@@ -78,9 +79,9 @@ async def _change_files(turn: Turn, waiting: Waiting) -> None:
         started = time.monotonic()
         land = partial(tool.land, change=change, recovering=recovering)
         try:
-            _record(turn, call, await with_files(place, tool.path, land), started)
+            record_answer(turn, call, await with_files(place, tool.path, land), started)
         except ToolError as error:
-            _record(turn, call, error, started)
+            record_answer(turn, call, error, started)
 
 
 async def _run_together(turn: Turn, waiting: Waiting) -> None:
@@ -91,7 +92,7 @@ async def _run_together(turn: Turn, waiting: Waiting) -> None:
 
     async def lane() -> None:
         while group:
-            await _run(turn, *group.popleft(), saving)
+            await run_call(turn, *group.popleft(), saving)
 
     try:
         async with asyncio.TaskGroup() as lanes:
@@ -102,9 +103,9 @@ async def _run_together(turn: Turn, waiting: Waiting) -> None:
         raise first from first.__cause__
 
 
-async def _run(turn: Turn, call: ToolCall, tool: Tool, saving: asyncio.Lock) -> None:
+async def run_call(turn: Turn, call: ToolCall, tool: Tool, saving: asyncio.Lock) -> None:
     if call.id in turn.history.intents:
-        _record(turn, call, ToolError(OUTCOME_UNKNOWN))
+        record_answer(turn, call, ToolError(OUTCOME_UNKNOWN))
         return
     if tool.has_effects or tool.parallel:
         async with saving:
@@ -114,20 +115,23 @@ async def _run(turn: Turn, call: ToolCall, tool: Tool, saving: asyncio.Lock) -> 
                 await turn.save()
     started = time.monotonic()
     try:
-        _record(turn, call, await tool.run(turn, call.id), started)
+        record_answer(turn, call, await tool.run(turn, call.id), started)
     except ToolError as error:
-        _record(turn, call, error, started)
+        record_answer(turn, call, error, started)
     if tool.has_effects:
         async with saving:
             await turn.save()
 
 
-def _record(
+def record_answer(
     turn: Turn, call: ToolCall, answer: Answer | ToolError, started: float | None = None
 ) -> None:
     if isinstance(answer, ToolError):
         answer = Answer(str(answer), is_error=True)
     text = clip(turn.workspace.redact(answer.text), result_bytes(turn) + NOTE_BYTES)
-    result = ToolResult(call.id, text, answer.is_error)
+    result = ToolResult(call.id, text, answer.is_error, answer.image)
     seconds = 0.0 if started is None else time.monotonic() - started
-    turn.add(Answered(time.time(), call.name, result, seconds, answer.concern, answer.output))
+    path = None if turn.agent.own_prompt else answer.touched
+    notes = notes_on_the_way(turn, path) if path else ()
+    reported = answer.concern, answer.output, notes, answer.job
+    turn.add(Answered(time.time(), call.name, result, seconds, *reported))

@@ -1,5 +1,6 @@
 """Calls that the orchestrator answers or approves, and tools that a session is given as data."""
 
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -43,9 +44,12 @@ class HostedWithEffects(Hosted, frozen=True):
     has_effects = True
 
 
-def held_for_approval(call: ToolCall, arguments: dict[str, Any], turn: Turn) -> Relayed | None:
-    patterns = turn.agent.ask_before
-    if call.name in NEVER_HELD or not any(fnmatchcase(call.name.lower(), it) for it in patterns):
+def held_for_approval(
+    call: ToolCall, arguments: dict[str, Any], turn: Turn, also: Sequence[str] = ()
+) -> Relayed | None:
+    """A pattern may match the call's name, or any name in `also`."""
+    patterns, names = turn.agent.ask_before, (call.name.lower(), *also)
+    if call.name in NEVER_HELD or not any(fnmatchcase(n, it) for n in names for it in patterns):
         return None
     need = NeedsApproval(
         call.id, call.name, msgspec.json.encode(arguments, order="sorted").decode()

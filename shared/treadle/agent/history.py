@@ -42,7 +42,13 @@ class History:
         self.unseen: list[int] = []  # messages that the model has not replied to
         self._held: list[UserText] = []  # those that wait for the open reply's results
 
+        self.notes: dict[str, int] = {}  # the length of those that were given, by folder
+        self._new_notes: list[UserText] = []
+        self.last_job = 0
+        self.running_jobs: frozenset[int] = frozenset()  # as far as the model knows
+
         # This turn only.
+        self.image_bytes = 0
         self.turn_paid = False
         self.replies_in_turn = 0
         self.replies_without_action = 0  # in a row
@@ -66,6 +72,7 @@ class History:
             case Input():
                 if step.forked:
                     self.unseen.clear()  # only their addressee acknowledges them
+                self.running_jobs = self.running_jobs.difference(step.ended_jobs)
                 self._close()
                 self._context.append(self._index, UserText(step.text))
             case Received():
@@ -83,7 +90,7 @@ class History:
         self.summaries = (*self.summaries, step.text) if isinstance(step, Summarised) else ()
         self.just_compacted = isinstance(step, Compacted)
         if self._index == self._turn_start:
-            self.replies_in_turn = self.replies_without_action = 0
+            self.replies_in_turn = self.replies_without_action = self.image_bytes = 0
             self.failures.clear()
             self.reported.clear()
             self.turn_paid = False
@@ -101,7 +108,8 @@ class History:
         acts = reply.calls and not reply.cut_off
         self.replies_without_action = 0 if acts else self.replies_without_action + 1
         if not reply.calls and not reply.text.strip():
-            reply = Reply("(no reply)", tokens=reply.tokens)  # providers refuse an empty message
+            # Providers refuse an empty message.
+            reply = Reply("(no reply)", tokens=reply.tokens, images_refused=reply.images_refused)
         self._context.append(self._index, reply)
 
     def _answer(self, step: Answered) -> None:
@@ -110,6 +118,15 @@ class History:
             self.reported[step.concern.kind] += 1
         if step.output:
             self.reported["output"] += 1
+        if step.result.image:
+            self.image_bytes += len(step.result.image.data)
+        for notes in step.notes:
+            self.notes[notes.folder] = len(notes.text)
+            self._new_notes.append(UserText(notes.text))
+        if job := step.job:
+            self.last_job = max(self.last_job, job.number)
+            known = self.running_jobs
+            self.running_jobs = known | {job.number} if job.running else known - {job.number}
         if not self.unanswered:
             self._close()
 
@@ -129,6 +146,8 @@ class History:
             self._context.append(self._reply_index, result)
             if result.is_error:
                 failed.add((call.name, call.arguments))
+        while self._new_notes:
+            self._context.append_for_good(self._reply_index, self._new_notes.pop(0))
         for key in failed:
             self.failures[key] = self.failures.get(key, 0) + 1
         self.open_reply = None

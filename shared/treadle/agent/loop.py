@@ -1,5 +1,8 @@
 """The built-in agent. What it does next depends only on its log, so resuming is starting."""
 
+import asyncio
+import time
+
 from treadle.agent import compaction
 from treadle.agent.calls import answer_calls, refuse_calls
 from treadle.agent.corrections import MOST_CORRECTIONS, flaw_in
@@ -15,6 +18,7 @@ from treadle.contracts.turns import (
     Extension,
     Extensions,
     Failed,
+    Input,
     Paused,
     TurnLog,
 )
@@ -52,6 +56,9 @@ class BuiltinAgent:
                     await _get_reply(turn)
         except TurnOver as over:
             return over.outcome
+        finally:
+            if turn.jobs:
+                await asyncio.gather(*(job.stop() for job in turn.jobs.values()))
         return Paused()
 
 
@@ -70,11 +77,13 @@ async def _act_on(reply: Reply, turn: Turn) -> None:
 
 
 async def _get_reply(turn: Turn) -> None:
-    _hold_limits(turn)
+    hold_limits(turn)
     if turn.reply_unsaved:
         await turn.save()
     if compaction.is_due(turn):
         await compaction.make_room(turn)
+    if turn.history.running_jobs:
+        _tell_of_lost_jobs(turn)
     try:
         await turn.get_reply()
     except ContextOverflow as overflow:
@@ -82,7 +91,17 @@ async def _get_reply(turn: Turn) -> None:
             raise TurnOver(compaction.nothing_fits(turn, overflow)) from overflow
 
 
-def _hold_limits(turn: Turn) -> None:
+def _tell_of_lost_jobs(turn: Turn) -> None:
+    if lost := tuple(sorted(turn.history.running_jobs - turn.jobs.keys())):
+        text = (
+            f"[Background jobs no longer running: {', '.join(map(str, lost))}. A job stops when "
+            "your turn ends, waits or is interrupted, and its unread output is lost. None was "
+            "started again: check what they did, and start those that you still need.]"
+        )
+        turn.add(Input(time.time(), text, ended_jobs=lost))
+
+
+def hold_limits(turn: Turn) -> None:
     history, most_calls = turn.history, turn.agent.model_calls_per_turn
     for (tool, arguments), times in history.failures.items():
         if times >= MOST_REPEATED_FAILURES:

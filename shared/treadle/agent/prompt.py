@@ -1,23 +1,16 @@
 """The system prompt. It holds no time, id or folder name, so providers can cache it."""
 
-import os
-import re
-from contextlib import suppress
 from functools import lru_cache
 
 import msgspec
 
-from treadle.agent.context import bytes_for, tokens_in
-from treadle.agent.files import Files, ToolError, explained
+from treadle.agent.context import tokens_in
+from treadle.agent.notes import memory, room_for_notes, top_notes
 from treadle.agent.tools import builtin_names, tool_specs
 from treadle.agent.turn import Preamble
 from treadle.contracts.models import ToolSpec
 from treadle.contracts.turns import AgentSpec, Extension
 from treadle.contracts.workspaces import Workspace
-
-MOST_NOTES_BYTES = 32_000
-NOTES_SHARE_OF_WINDOW = 0.125
-MOST_IMPORTS = 10
 
 AUTHOR = """\
 You are a software agent with one task, in a workspace of your own. Paths are relative to it.
@@ -52,13 +45,18 @@ You are an agent with one task, in a workspace that you only read. Paths are rel
 A reply with no tool call ends your turn."""
 
 
+def role_of(agent: AgentSpec) -> str:
+    return READER if agent.read_only else REVIEWER if agent.reviewer else AUTHOR
+
+
 def preamble_for(agent: AgentSpec, workspace: Workspace, extension: Extension) -> Preamble:
-    most = min(MOST_NOTES_BYTES, bytes_for(agent.model.context_window * NOTES_SHARE_OF_WINDOW))
-    role = READER if agent.read_only else REVIEWER if agent.reviewer else AUTHOR
+    most = room_for_notes(agent.model.context_window)
     texts: tuple[str, ...] = agent.instructions, extension.instructions
-    if not getattr(agent, "own_prompt", False):
-        texts = role, *texts, _project_notes(workspace, most)
+    if not agent.own_prompt:
+        texts = role_of(agent), *texts, top_notes(workspace, most)
     plain = _preamble(texts, builtin_names(agent))
+    if agent.memory and (kept := memory(workspace, agent.memory, most)):  # no other agent shares it
+        plain = Preamble(f"{plain.system}\n\n{kept}", plain.tools, plain.tokens + tokens_in(kept))
     if more := (*agent.relayed, *(tool.spec for tool in extension.tools)):
         return Preamble(plain.system, plain.tools + more, plain.tokens + _tool_tokens(more))
     return plain
@@ -72,36 +70,3 @@ def _preamble(texts: tuple[str, ...], names: tuple[str, ...]) -> Preamble:
 
 def _tool_tokens(tools: tuple[ToolSpec, ...]) -> int:
     return tokens_in(msgspec.json.encode(tools).decode())
-
-
-def _project_notes(workspace: Workspace, most: int) -> str:
-    names: list[str] = []
-    with suppress(OSError):
-        names = [
-            name
-            for name in os.listdir(workspace.place.root)
-            if name.lower() in ("agents.md", "claude.md")
-        ]
-    for name in sorted(names, key=lambda name: (name.lower(), name)):
-        if text := workspace.redact(_with_imports(Files(workspace.place), name, most)).strip():
-            rest = f"\n[Cut short. Read {name} for the rest.]" if len(text) > most else ""
-            return f"The project's own instructions, from {name}:\n\n{text[:most]}{rest}"
-    return ""
-
-
-def _with_imports(files: Files, name: str, most: int) -> str:
-    """A line `@path` stands for that file, one level deep."""
-    return re.sub(
-        r"(?m)^@(\S+)[ \t]*$",
-        lambda line: _start_of(files, line[1], most) or line[0],
-        _start_of(files, name, most),
-        count=MOST_IMPORTS,
-    )
-
-
-def _start_of(files: Files, path: str, most: int) -> str:
-    with suppress(ToolError), explained(path), files.open(path) as file:
-        # Enough for `most` characters of any width, and to see that there are more.
-        text = file.read(4 * most + 8).decode("utf-8-sig", errors="replace")
-        return f"[{path} is not UTF-8 text.]" if "\0" in text else text.replace("\r\n", "\n")
-    return ""

@@ -10,8 +10,9 @@ from treadle.agent.context import bytes_for
 from treadle.agent.files import Files, ToolError
 from treadle.agent.turn import Turn
 from treadle.contracts.graph import TaggedPath
+from treadle.contracts.models import Image
 from treadle.contracts.records import Record
-from treadle.contracts.turns import Concern, FileChange
+from treadle.contracts.turns import Concern, FileChange, Job
 
 MOST_RESULT_BYTES = 40_000
 RESULT_SHARE_OF_WINDOW = 0.2
@@ -23,6 +24,9 @@ class Answer(Record, frozen=True):
     is_error: bool = False
     concern: Concern | None = None
     output: TaggedPath | None = None
+    image: Image | None = None
+    job: Job | None = None
+    touched: str | None = None  # a path, whose folders may have instructions of their own
 
 
 def result_bytes(turn: Turn) -> int:
@@ -75,7 +79,7 @@ class FileTool(Arguments, frozen=True):
             )
         if now != change.after:
             files.replace(self.path, self.rewrite(old), temporary)
-        return Answer(f"{self.done} {self.path}.")
+        return Answer(f"{self.done} {self.path}.", touched=self.path)
 
     def _content(self, files: Files) -> bytes | None:
         try:

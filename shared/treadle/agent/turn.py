@@ -1,6 +1,7 @@
 """One turn's dealings with its log and its model."""
 
 import time
+from typing import TYPE_CHECKING
 
 from treadle.agent.allowance import affordable_output
 from treadle.agent.context import Context, tokens_in, tokens_of
@@ -28,6 +29,9 @@ from treadle.contracts.turns import (
     TurnLog,
 )
 from treadle.contracts.workspaces import Workspace
+
+if TYPE_CHECKING:
+    from treadle.agent.jobs import Background
 
 
 class Preamble(Record, frozen=True):
@@ -63,6 +67,8 @@ class Turn:
         self.context = Context(agent.model.context_window, preamble.tokens, log.turn_start)
         self.history = History(self.context, log.turn_start)
         self.reply_unsaved = False
+        self.jobs: dict[int, Background] = {}
+        self.plain_folders: set[str] = set()  # they hold no instructions
         self._models = models
         self._has_spent = False
         for step in log.steps:
@@ -82,7 +88,7 @@ class Turn:
     async def get_reply(self) -> None:
         """The reply is left unsaved, so that it can share a save with its first intents."""
         preamble, context, started = self.preamble, self.context, time.monotonic()
-        reply = await self._complete(
+        reply = await self.complete(
             preamble.system, context.messages(), preamble.tools, context.tokens, context.output_room
         )
         seen = tuple(self.history.unseen)
@@ -91,13 +97,13 @@ class Turn:
 
     async def get_summary(self, system: str, text: str, most_output: int) -> str:
         started, size = time.monotonic(), tokens_in(system) + tokens_in(text)
-        reply = await self._complete(system, [UserText(text)], (), size, most_output)
+        reply = await self.complete(system, [UserText(text)], (), size, most_output)
         assert reply.tokens
         self.add(Summarised(time.time(), reply.text, reply.tokens, time.monotonic() - started))
         await self.save()
         return reply.text
 
-    async def _complete(
+    async def complete(
         self,
         system: str,
         messages: list[ChatMessage],
@@ -119,7 +125,7 @@ class Turn:
             agent.task, agent.attempt, agent.reviewer, self.history.replies, summarising=not tools
         )
         request = ModelRequest(system, messages, tools, output, speaker)
-        if tools and (listener := getattr(self.log, "listener", None)):
+        if tools and (listener := self.log.listener):
             reply = await self._models.complete(model, request, listener)
         else:
             reply = await self._models.complete(model, request)

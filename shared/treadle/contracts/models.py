@@ -9,6 +9,7 @@ from treadle.contracts.records import Record, changed
 
 Rate = Annotated[float, Meta(ge=0)]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+ImageType = Literal["image/png", "image/jpeg", "image/gif", "image/webp"]
 
 
 class Price(Record, frozen=True, forbid_unknown_fields=True):
@@ -52,6 +53,7 @@ class Tokens(Record, frozen=True):
     output: int = 0
     cache_read: int = 0
     cache_write: int = 0
+    reasoning: int = 0  # the part of the output that was spent on thinking, if it is told
 
 
 class ToolSpec(Record, frozen=True):
@@ -80,7 +82,7 @@ class Reply(Record, frozen=True):
 
 
 class Image(Record, frozen=True):
-    media_type: Literal["image/png", "image/jpeg", "image/gif", "image/webp"]
+    media_type: ImageType
     data: bytes
     width: int
     height: int

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Awaitable, Callable, Mapping
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 
 from treadle.agent.models import providers
+from treadle.agent.models.presets import PRESETS
 from treadle.agent.models.provider import Provider, Services
 from treadle.contracts.errors import BadInput
 from treadle.contracts.models import Listener, ModelChoice, ModelRequest, Reply
@@ -88,7 +90,7 @@ def _split(text: str) -> tuple[str, str]:
         return prefix.lower(), name
     # `claude:sonnet` is a mistaken provider, but `gpt-oss:20b` is a bare name.
     if not (colon and prefix.isalpha()):
-        for provider in known:
+        for provider in (it for it in known if it not in PRESETS):
             kind = _load(provider)
             if re.match(kind.own_names, text, re.I) or text.lower() in kind.nicknames:
                 return provider, text
@@ -103,7 +105,8 @@ def _split(text: str) -> tuple[str, str]:
 
 
 def _known() -> list[str]:
-    return sorted(file.stem for file in Path(providers.__file__).parent.glob("[!_]*.py"))
+    files = Path(providers.__file__).parent.glob("[!_]*.py")
+    return sorted([*(file.stem for file in files), *PRESETS])
 
 
 def _resolve(name: str) -> tuple[str, str]:
@@ -116,6 +119,11 @@ def _resolve(name: str) -> tuple[str, str]:
     return provider, model
 
 
+@cache
 def _load(name: str) -> type[Provider]:
+    if name in PRESETS:
+        from treadle.agent.models.compatible import provider_of
+
+        return provider_of(name, PRESETS[name])
     kind: type[Provider] = import_module(f"{providers.__name__}.{name}").PROVIDER
     return kind

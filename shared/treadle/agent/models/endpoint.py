@@ -4,6 +4,7 @@ import hashlib
 import re
 from base64 import b64encode
 from collections.abc import Mapping
+from copy import copy
 from typing import NamedTuple
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
@@ -19,6 +20,7 @@ class Api(NamedTuple):
     key_header: str
     key_prefix: str = ""
     headers: Mapping[str, str] = {}
+    needs_key: bool = True  # at its default address
 
 
 class Endpoint:
@@ -36,11 +38,13 @@ class Endpoint:
         host = base.netloc.rpartition("@")[2]
         self.shown = f"{base.scheme}://{host}{_join(base.path, api.path)}"
         self.url = f"{self.shown}?{base.query}" if base.query else self.shown
+        self.hostname, self._path = base.hostname or "", api.path
         proxy = _proxy(base, host, environ)
         self.proxy = proxy.geturl() if proxy else None
 
         key = (environ.get(self.key_variable, "") if key is None else key).strip()
-        if not key and (credential or base.hostname == urlsplit(api.default_url).hostname):
+        at_default = base.hostname == urlsplit(api.default_url).hostname
+        if not key and (credential or (api.needs_key and at_default)):
             raise BadInput(f"{self.key_variable} is not set. Set it to your API key.")
         if not (key.isascii() and key.isprintable()):
             raise BadInput(
@@ -57,6 +61,13 @@ class Endpoint:
     @property
     def fingerprint(self) -> str:
         return hashlib.sha256(self.shown.encode()).hexdigest()[:16]
+
+    def at(self, path: str) -> "Endpoint":
+        """Another path of the same API."""
+        other = copy(self)
+        other.shown, other._path = self.shown.removesuffix(self._path) + path, path
+        other.url = other.shown + self.url.removeprefix(self.shown)
+        return other
 
     def quote(self, text: str) -> str:
         """A server's or a library's words, made fit to show: short, on one line, no secrets."""

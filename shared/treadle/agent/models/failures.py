@@ -18,6 +18,12 @@ OVERFLOW = (
 NO_CREDIT = r"insufficient[_ ](quota|balance|credits)|credit balance is too low|api usage limits"
 BAD_KEY = r"api[_ ]key[_ ](not valid|invalid)|(invalid|incorrect)[_ ]api[_ ]key"
 NO_MODEL = r"model[_ ]not[_ ](found|exist)|not a valid model|(invalid|unknown)[_ ]model\b"
+# Some servers give this as a 404 or a 500.
+NO_IMAGES = (
+    r"image input|support[^.]{0,30}(image|vision|multimodal)|not a multimodal"
+    r"|(load|decode|process) image|image: unknown format"
+)
+BAD_SAMPLE = "tool_use_failed"  # the server could not parse the model's own call
 STATUS_OF_TYPE = {
     "invalid_request_error": 400,
     "authentication_error": 401,
@@ -60,6 +66,10 @@ class Rejected(WorkFailed):
         self.body = body
 
 
+class TooLarge(ContextOverflow):
+    """In bytes, which need not mean in tokens."""
+
+
 def meaning(answer: ErrorAnswer, endpoint: Endpoint, model: str) -> Exception:
     status = answer.status
     said = f"{status}: {endpoint.quote(_message(answer.body))}".removesuffix(": ")
@@ -79,16 +89,25 @@ def meaning(answer: ErrorAnswer, endpoint: Endpoint, model: str) -> Exception:
         return Unavailable(f"{cause}. Check {endpoint.key_variable}, and that it may use {model}.")
     if status == 407:
         return Unavailable(f"{cause}. Check the user and password in HTTP_PROXY.")
-    if status == 413 or (status != 429 and says(OVERFLOW)):
+    if status == 413:
+        return TooLarge(cause)
+    if status != 429 and says(OVERFLOW):
         return ContextOverflow(cause)
+    if status in (404, 500) and says(NO_IMAGES):
+        return Rejected(f"{model} does not accept the request. {cause}.", answer.body)
     if status in (404, 405, 410) or (status == 400 and says(NO_MODEL)):
         return Unavailable(
             f"{cause}. Check the name {model} (--model, TREADLE_MODEL or the graph's `model`) "
             f"and the path in {endpoint.url_variable}."
         )
-    if status in (408, 409, 429) or status >= 500:
+    if status in (408, 409, 429) or status >= 500 or says(BAD_SAMPLE):
         return Passing(f"it answered {said}", answer.retry_after)
-    return Rejected(f"{model} does not accept the request. {cause}.", answer.body)
+    fix = ""
+    if says("/responses"):
+        fix = f' To use that API, set api = "responses" under [models."{model}"] in treadle.toml.'
+    elif says(r"effort|thinking\.type|adaptive thinking"):
+        fix = " Change reasoning_effort, or leave it out."
+    return Rejected(f"{model} does not accept the request. {cause}.{fix}", answer.body)
 
 
 def refusal(detail: str) -> WorkFailed:

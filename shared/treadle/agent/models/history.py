@@ -64,4 +64,4 @@ def _sendable(call: ToolCall) -> ToolCall:
 def _result(call: ToolCall, result: ToolResult | None) -> ToolResult:
     if result is None:
         return ToolResult(call.id, "This call has no recorded result.", is_error=True)
-    return ToolResult(call.id, or_else(result.text, "(no output)"), result.is_error)
+    return ToolResult(call.id, or_else(result.text, "(no output)"), result.is_error, result.image)

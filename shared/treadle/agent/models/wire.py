@@ -1,13 +1,14 @@
 """JSON as it goes to and comes from a model server."""
 
 import json
+from base64 import b64encode
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import msgspec
 
 from treadle.agent.models.failures import Passing
-from treadle.contracts.models import ToolCall, ToolSpec
+from treadle.contracts.models import Image, ToolCall, ToolSpec
 
 T = TypeVar("T")
 _object = msgspec.json.Decoder(dict[str, Any])
@@ -42,6 +43,10 @@ def mended(value: Any) -> Any:
     if isinstance(value, dict):
         return {mended(key): mended(item) for key, item in value.items()}
     return [mended(item) for item in value] if isinstance(value, list) else value
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{b64encode(image.data).decode()}"
 
 
 def is_object(text: str) -> bool:

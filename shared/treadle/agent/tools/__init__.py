@@ -31,6 +31,8 @@ def _names(reviewer: bool, read_only: bool, allowed: tuple[str, ...] | None) -> 
             return True
         return TOOLS[name].for_reviewers or not (reviewer or read_only)
 
+    if allowed is not None and "exec" in allowed:
+        allowed = (*allowed, "check_job")
     return tuple(name for name in TOOLS if suits(name) and (allowed is None or name in allowed))
 
 

@@ -13,7 +13,8 @@ class Exec(Tool, frozen=True):
     description = (
         "Run a shell command in the workspace, with no input. Each starts afresh, and whatever it "
         "starts ends with it. Consecutive exec calls in one reply run at the same time: chain "
-        "commands that depend on each other with && in one call."
+        "commands that depend on each other with && in one call. With background, it runs on as "
+        "a job while you work, such as a server."
     )
     for_reviewers = True
     parallel = True
@@ -21,12 +22,18 @@ class Exec(Tool, frozen=True):
 
     command: str
     timeout_seconds: Annotated[float, Meta(gt=0)] | UnsetType = UNSET
+    background: bool = False
 
     async def run(self, turn: Turn, call_id: str) -> Answer:
         if not self.command.strip() or "\0" in self.command:
             raise ToolError("command is empty, or holds a NUL.")
         if len(self.command.encode()) > MOST_COMMAND_BYTES:
             raise ToolError(f"command is over {MOST_COMMAND_BYTES:,} bytes. Put it in a file.")
+        if self.background:
+            from treadle.agent.jobs import start
+
+            lifetime = None if self.timeout_seconds is UNSET else self.timeout_seconds
+            return await start(turn, self.command, lifetime)
         limit = turn.agent.command_seconds
         seconds = limit if self.timeout_seconds is UNSET else min(self.timeout_seconds, limit)
         result = await turn.workspace.run(self.command, seconds)

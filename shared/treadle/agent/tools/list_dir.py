@@ -21,7 +21,8 @@ class ListDir(Tool, frozen=True):
         if len(listing) > most:
             listing = listing[:most].rpartition(b"\n")[0]
             listing += b"\n[There are more entries. Use exec with find or ls to narrow them down.]"
-        return Answer(listing.decode(errors="replace") or f"[{self.path} is empty.]")
+        text = listing.decode(errors="replace") or f"[{self.path} is empty.]"
+        return Answer(text, touched=self.path)
 
     def _names(self, files: Files) -> list[bytes]:
         names: list[bytes] = []

@@ -4,8 +4,10 @@ from typing import Annotated, BinaryIO
 from msgspec import Meta
 
 from treadle.agent.files import Files, ToolError, with_files
+from treadle.agent.pictures import kind_of, shown
 from treadle.agent.tool import Answer, Tool, result_bytes
 from treadle.agent.turn import Turn
+from treadle.contracts.records import changed
 from treadle.contracts.text import counted
 
 MOST_SKIPPED_BYTES = 2**30
@@ -14,8 +16,8 @@ CHUNK_BYTES = 2**16
 
 class ReadFile(Tool, frozen=True):
     description = (
-        "Read a text file. A long one comes in pages: offset is the first line, counted from 1, "
-        "and limit is the number of lines."
+        "Read a text file or see a picture. Long text comes in pages: offset is the first line, "
+        "counted from 1, and limit is the number of lines."
     )
     for_reviewers = True
 
@@ -24,24 +26,29 @@ class ReadFile(Tool, frozen=True):
     limit: Annotated[int, Meta(ge=1)] = 2000
 
     async def run(self, turn: Turn, call_id: str) -> Answer:
-        most = result_bytes(turn)
-        return Answer(
-            await with_files(turn.workspace.place, self.path, lambda f: self._read(f, most))
+        answer = await with_files(turn.workspace.place, self.path, lambda f: self._read(f, turn))
+        return changed(answer, touched=self.path)
+
+    def _read(self, files: Files, turn: Turn) -> Answer:
+        with files.open(self.path) as file:
+            size, start = os.fstat(file.fileno()).st_size, file.read(8000)
+            if b"\0" not in start:
+                if self.offset > 1:
+                    files.expect(size)
+                return Answer(self._page(file, size, result_bytes(turn)))
+            if kind_of(start):
+                files.expect(size)
+                file.seek(0)
+                return shown(turn, self.path, file)
+        raise ToolError(
+            f"{self.path} is binary, or not UTF-8 ({counted(size, 'byte')}), and is not a PNG, "
+            "JPEG, GIF or WebP picture. Use exec to inspect or convert it."
         )
 
-    def _read(self, files: Files, most: int) -> str:
+    def _page(self, file: BinaryIO, size: int, most: int) -> str:
         first = max(self.offset, 1)
-        with files.open(self.path) as file:
-            size = os.fstat(file.fileno()).st_size
-            if b"\0" in file.read(8000):
-                raise ToolError(
-                    f"{self.path} is binary, or not UTF-8 ({counted(size, 'byte')}). "
-                    "Use exec to inspect it."
-                )
-            if first > 1:
-                files.expect(size)
-            self._seek_line(file, first)
-            page = file.read(most + 1)
+        self._seek_line(file, first)
+        page = file.read(most + 1)
         if not page:
             return f"[{self.path} {'has fewer lines than that' if size else 'is empty'}.]"
 

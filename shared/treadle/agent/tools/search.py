@@ -76,7 +76,7 @@ class Search(Tool, frozen=True):
             )
         if result.exit_code:
             raise ToolError(f"The search failed. Check the pattern.\n{result.output}")
-        return Answer(result.output or "No matches.")
+        return Answer(result.output or "No matches.", touched=self.path)
 
     def _locate(self, files: Files) -> tuple[str, list[str]]:
         top, names = files.resolve(self.path)

@@ -1,21 +1,25 @@
 """Anthropic's messages API."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import msgspec
 from msgspec import Struct
 
-from treadle.agent.models.endpoint import Api
+from treadle.agent.models.endpoint import Api, Endpoint
 from treadle.agent.models.failures import ErrorAnswer, Passing, refusal
 from treadle.agent.models.history import NO_TEXT, exchanges, or_else, plain_name
-from treadle.agent.models.remote import Dialect, RemoteProvider
+from treadle.agent.models.remote import Dialect, Format, RemoteProvider
 from treadle.agent.models.sse import DONE
 from treadle.agent.models.wire import EncodedTools, decode, encode, mended, tool_calls
-from treadle.contracts.models import ModelChoice, ModelRequest, Reply, Tokens
+from treadle.contracts.models import Effort, ModelChoice, ModelRequest, Reply, Tokens, ToolResult
 
 Block = dict[str, Any]
 BREAKPOINT = {"type": "ephemeral"}
+# Models before 4.6 take a budget of tokens, and later ones an effort.
+BY_BUDGET = r"claude-(3-|[a-z]+-4($|[-.][015]($|\D)|[-@]\d{8}))"
+BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_384}
 
 
 class Usage(Struct):
@@ -140,6 +144,13 @@ def _text(text: str) -> Block:
     return {"type": "text", "text": text}
 
 
+def _content(result: ToolResult) -> str | list[Block]:
+    if not (image := result.image):
+        return result.text
+    source = {"type": "base64", "media_type": image.media_type, "data": image.data}
+    return [_text(result.text), {"type": "image", "source": source}]
+
+
 def _assistant(reply: Reply, uses: Iterator[Block]) -> list[Block]:
     """Thinking must go back in its old place among the text and the calls."""
     blocks: list[Block] = []
@@ -167,13 +178,46 @@ def _messages(request: ModelRequest) -> list[dict[str, Any]]:
             ids.add(use_id)
             arguments = msgspec.Raw(call.arguments)
             uses.append({"type": "tool_use", "id": use_id, "name": call.name, "input": arguments})
-            results.append({"type": "tool_result", "tool_use_id": use_id, "content": result.text})
+            content = _content(result)
+            results.append({"type": "tool_result", "tool_use_id": use_id, "content": content})
             if result.is_error:
                 results[-1]["is_error"] = True
         if reply:
             messages.append({"role": "assistant", "content": _assistant(reply, iter(uses))})
         messages.append({"role": "user", "content": [*results, *map(_text, texts)]})
     return messages
+
+
+def _thinking(name: str, effort: Effort, cap: int) -> dict[str, Any]:
+    if effort == "none":
+        return {"thinking": {"type": "disabled"}}
+    if not re.search(BY_BUDGET, name):
+        level = "low" if effort == "minimal" else effort
+        return {"thinking": {"type": "adaptive"}, "output_config": {"effort": level}}
+    # It comes out of the cap, and the answer needs its share.
+    budget = min(BUDGETS.get(effort, cap), cap * 3 // 4)
+    if budget < BUDGETS["minimal"]:
+        return {}
+    return {"thinking": {"type": "enabled", "budget_tokens": budget}}
+
+
+def _body(model: ModelChoice, request: ModelRequest, dialect: Dialect) -> dict[str, Any]:
+    messages = _messages(request)
+    system = [_text(request.system)] if or_else(request.system, "") else []
+    # Nothing follows a summary's request, so caching it would only cost more.
+    if "cache_control" not in dialect.without and not request.speaker.summarising:
+        # The system prompt's breakpoint covers the tools too. The API looks back only 20
+        # blocks from the latest, so the previous request's breakpoint is repeated.
+        for block in (*system, *(message["content"][-1] for message in messages[-3::2])):
+            block["cache_control"] = BREAKPOINT
+    body = {"model": model.name, "max_tokens": dialect.cap(request), "stream": True}
+    if request.tools:
+        body["tools"] = _tools(request.tools)
+    if system:
+        body["system"] = system
+    if model.effort:
+        body |= _thinking(model.name, model.effort, dialect.cap(request))
+    return body | {"messages": messages}
 
 
 class Anthropic(RemoteProvider):
@@ -193,25 +237,10 @@ class Anthropic(RemoteProvider):
         key_header="x-api-key",
         headers={"anthropic-version": "2023-06-01"},
     )
-    reader = MessageReader
-    optional = ("cache_control",)
     output_caps: ClassVar = {"claude-3-5": 8192, "claude-3-(haiku|sonnet|opus)": 4096}
 
-    def body(self, model: ModelChoice, request: ModelRequest, dialect: Dialect) -> dict[str, Any]:
-        messages = _messages(request)
-        system = [_text(request.system)] if or_else(request.system, "") else []
-        # Nothing follows a summary's request, so caching it would only cost more.
-        if "cache_control" not in dialect.without and not request.speaker.summarising:
-            # The system prompt's breakpoint covers the tools too. The API looks back only 20
-            # blocks from the latest, so the previous request's breakpoint is repeated.
-            for block in (*system, *(message["content"][-1] for message in messages[-3::2])):
-                block["cache_control"] = BREAKPOINT
-        body = {"model": model.name, "max_tokens": dialect.cap(request), "stream": True}
-        if request.tools:
-            body["tools"] = _tools(request.tools)
-        if system:
-            body["system"] = system
-        return body | {"messages": messages}
+    def format_of(self, model: ModelChoice, endpoint: Endpoint) -> Format:
+        return Format(_body, MessageReader, ("cache_control",))
 
 
 PROVIDER = Anthropic

@@ -33,8 +33,5 @@ class AzureOpenAI(OpenAI):
             raise BadInput(f"{self.api.key_variable} is not set. Set it to your API key.")
         return super()._endpoint(credential)
 
-    def _is_set(self, variable: str) -> bool:
-        return bool(self.services.environ.get(variable, "").strip())
-
 
 PROVIDER = AzureOpenAI

@@ -5,12 +5,21 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec import Struct
 
-from treadle.agent.models.endpoint import Api
+from treadle.agent.models.endpoint import Api, Endpoint
 from treadle.agent.models.failures import ErrorAnswer, Passing, refusal
 from treadle.agent.models.history import NO_TEXT, Exchange, exchanges, or_else
-from treadle.agent.models.remote import Dialect, RemoteProvider
+from treadle.agent.models.presets import Preset
+from treadle.agent.models.remote import Dialect, Format, RemoteProvider
 from treadle.agent.models.sse import DONE
-from treadle.agent.models.wire import EncodedTools, decode, encode, is_object, mended, tool_calls
+from treadle.agent.models.wire import (
+    EncodedTools,
+    data_url,
+    decode,
+    encode,
+    is_object,
+    mended,
+    tool_calls,
+)
 from treadle.contracts.models import ModelChoice, ModelRequest, Reply, Tokens
 
 
@@ -48,11 +57,16 @@ class PromptDetails(Struct):
     cache_write_tokens: int | None = None
 
 
+class CompletionDetails(Struct):
+    reasoning_tokens: int | None = None
+
+
 class Usage(Struct):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     total_tokens: int | None = None
     prompt_tokens_details: PromptDetails | None = None
+    completion_tokens_details: CompletionDetails | None = None
 
 
 class Chunk(Struct):
@@ -195,7 +209,8 @@ def _tokens(usage: Usage) -> Tokens:
     # Gemini and Grok bill for reasoning, but count it only in the total.
     output = max(usage.completion_tokens or 0, (usage.total_tokens or 0) - prompt, 0)
     read, written = details.cached_tokens or 0, details.cache_write_tokens or 0
-    return Tokens(prompt, output, max(read, 0), max(written, 0))
+    thought = (usage.completion_tokens_details or CompletionDetails()).reasoning_tokens or 0
+    return Tokens(prompt, output, max(read, 0), max(written, 0), max(thought, 0))
 
 
 def _messages(exchange: Exchange, dialect: Dialect) -> list[dict[str, Any]]:
@@ -213,23 +228,30 @@ def _messages(exchange: Exchange, dialect: Dialect) -> list[dict[str, Any]]:
                 sent["extra_content"] = extra
             messages[0].setdefault("tool_calls", []).append(sent)
             messages.append({"role": "tool", "tool_call_id": call.id, "content": result.text})
-    if texts:  # as one message: many chat templates insist that the roles alternate
-        messages.append({"role": "user", "content": "\n\n".join(texts)})
+    # A tool's message holds only text, so its picture follows as the user's.
+    parts: list[dict[str, Any]] = []
+    for _, result in answered:
+        if result.image:
+            parts.append({"type": "text", "text": result.text})
+            parts.append({"type": "image_url", "image_url": {"url": data_url(result.image)}})
+    if parts or texts:  # as one message: many chat templates insist that the roles alternate
+        said = [*parts, *({"type": "text", "text": text} for text in texts)] if parts else None
+        messages.append({"role": "user", "content": said or "\n\n".join(texts)})
     return messages
 
 
 class OpenAI(RemoteProvider):
     name = "openai"
     own_names = r"gpt|chatgpt-|codex-|o\d+(-|$)|ft:gpt"
+    preset = Preset("https://api.openai.com/v1", "OPENAI")
     api = Api(
         key_variable="OPENAI_API_KEY",
         url_variable="OPENAI_BASE_URL",
-        default_url="https://api.openai.com/v1",
+        default_url=preset.url,
         path="/chat/completions",
         key_header="Authorization",
         key_prefix="Bearer ",
     )
-    reader = CompletionReader
     optional = (
         "stream_options",
         "max_completion_tokens",
@@ -240,13 +262,24 @@ class OpenAI(RemoteProvider):
     )
     output_caps: ClassVar = {r"gpt-3\.5|gpt-4($|-)|gpt-4o-2024-05-13": 4096}
 
-    def body(self, model: ModelChoice, request: ModelRequest, dialect: Dialect) -> dict[str, Any]:
+    def format_of(self, model: ModelChoice, endpoint: Endpoint) -> Format:
+        # OpenAI recommends Responses, and its newer models reason with tools only there.
+        usual = "responses" if f".{endpoint.hostname}".endswith(".api.openai.com") else "chat"
+        if (self.services.facts_of(self.name, model.name).api or usual) == "chat":
+            return Format(self._body, CompletionReader, self.optional)
+        from treadle.agent.models.responses import RESPONSES
+
+        return RESPONSES
+
+    def _body(self, model: ModelChoice, request: ModelRequest, dialect: Dialect) -> dict[str, Any]:
         messages = [{"role": "system", "content": request.system}] if request.system else []
         for exchange in exchanges(request.messages):
             messages += _messages(exchange, dialect)
         body: dict[str, Any] = {"model": model.name, "messages": messages}
         if request.tools:
             body["tools"] = _tools(request.tools)
+        if model.effort:
+            body |= self.preset.effort(model.effort)
         if "stream" not in dialect.without:
             body["stream"] = True
             if "stream_options" not in dialect.without:
@@ -254,7 +287,7 @@ class OpenAI(RemoteProvider):
         # The cap protects a budget. A local server may refuse one that its window cannot hold.
         if model.price or self.services.facts_of(self.name, model.name).max_output_tokens:
             for field in ("max_completion_tokens", "max_tokens"):
-                if field not in dialect.without:
+                if field not in dialect.without and field not in self.preset.without:
                     body[field] = dialect.cap(request)
                     break
         return body
