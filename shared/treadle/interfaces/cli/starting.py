@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 import msgspec
@@ -12,6 +12,7 @@ from treadle.contracts import operations as ops
 from treadle.contracts.api import Operation
 from treadle.contracts.errors import BadInput, NotFound
 from treadle.contracts.graph import Amount
+from treadle.contracts.models import Effort
 from treadle.contracts.runs import RunView
 from treadle.contracts.text import one_line
 from treadle.graphs.loading import read_graph_text
@@ -31,6 +32,12 @@ TERMS = (
         help="Land the work by a pull request on GitHub. Default: github.pull_requests.",
     ),
     options.model,
+    click.option(
+        "--reasoning-effort",
+        type=click.Choice(get_args(Effort), case_sensitive=False),
+        metavar="LEVEL",
+        help=f"How hard models think: {', '.join(get_args(Effort))}.",
+    ),
     click.option(
         "--budget", metavar="USD", help="Spend at most this. Default: $5 a task, $25 a goal."
     ),
@@ -81,7 +88,8 @@ def do(text: str, follow_up: bool, as_json: bool, **terms: Any) -> None:
         raise BadInput('Say what to do, such as: treadle do "fix the failing test"')
     if text.encode(errors="replace").decode() != text:
         raise BadInput("TEXT is not valid UTF-8. Check your terminal's encoding.")
-    if follow_up and any(map(terms.get, ("base", "branch", "model", "budget", "unattended"))):
+    kept = "base", "branch", "model", "budget", "unattended", "reasoning_effort"
+    if follow_up and any(map(terms.get, kept)):
         raise BadInput("--continue keeps the session's model, branch and budget. Leave those out.")
     if follow_up and terms["pull_request"] is not None:
         raise BadInput("--continue lands work as its session did. Leave out --pull-request.")

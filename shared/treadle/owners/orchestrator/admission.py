@@ -111,6 +111,10 @@ class Admission:
             ask_before=tools_to_ask_before(*(it.ask_before for it in levels)),
             model_calls_per_turn=limits.lowest("model_calls_per_turn"),
             turn_minutes=limits.lowest("turn_minutes"),
+            effort=request.reasoning_effort,
+            default_effort=(
+                graph.reasoning_effort or repository.reasoning_effort or operator.reasoning_effort
+            ),
             unattended=request.unattended,
             no_sandbox=request.no_sandbox,
             configuration=project.terms.version if project else None,
