@@ -81,3 +81,11 @@ async def test_a_host_socket_is_served_at_a_port(either):
             ) as process,
         ):
             assert await process.stdout.read() == b"hello %d\n" % process.ports["model"]
+
+
+async def test_a_program_can_have_hosts_of_its_own(machine, serve):
+    own, other = serve(), serve()
+    script = f"curl -sf {own.address} {other.address}"
+    async with start(machine, script, allow_hosts=(own.address,)) as process:
+        assert await process.stdout.read() == b"hello\n"
+        assert f"denied network access to {other.address}" in process.complaints()

@@ -60,7 +60,7 @@ class CommandResult(Record, frozen=True):
 class Program(Record, frozen=True):
     """What to keep running in a sandbox. It starts in the Place's root, as a command does.
 
-    The caller vouches for the folders and sockets, so none may come from a repository or a model.
+    The caller vouches for the folders, sockets and hosts: none may come from a repository or model.
     """
 
     command: tuple[str, ...] | str  # a program and its arguments, or a shell script
@@ -71,6 +71,7 @@ class Program(Record, frozen=True):
     # `{port:NAME}` in an argument or a variable becomes that port. On macOS and with no sandbox
     # the machine's other users can reach it too, so what listens must ask for a token.
     sockets: Mapping[str, str] = {}
+    allow_hosts: tuple[str, ...] = ()  # for this program alone, beside those of its Site
     merged: bool = False  # stderr goes to stdout
     terminal: int | None = None  # the slave of a new pseudo-terminal, in place of the pipes
 

@@ -69,7 +69,8 @@ class Commands:
     ) -> AsyncIterator[Process]:
         async with AsyncExitStack() as stack:
             with _starting():
-                scene = await self._stage.scene(stack, place, allow_hosts, program=program)
+                hosts = (*allow_hosts, *program.allow_hosts)
+                scene = await self._stage.scene(stack, place, hosts, program=program)
                 errors, collector = stack.enter_context(closing(Output(scene.folders.given))), None
                 ends = Ends(relayed=errors.add, stack=stack.enter_context(ExitStack()))
                 ends.stdin, pipe = os.pipe()
