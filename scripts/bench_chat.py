@@ -111,12 +111,8 @@ class Crowd:
         return (await self._call("POST", n, "messages", json={"text": TEXT}))["number"]
 
     async def reply(self, n, number):
-        news = {"messages": [], "mark": ""}
-        while not (ends := [it for it in news["messages"] if it["answers"] == number]):
-            news = await self._call(
-                "GET", n, "news", params={"cursor": number, "mark": news["mark"]}
-            )
-        assert ends[0]["kind"] == "reply", ends
+        (line,) = (await self._call("GET", n, "news", params={"cursor": number}))["messages"]
+        assert (line["kind"], line["answers"]) == ("reply", number), line
 
     async def ask(self, n):
         await self.reply(n, await self.send(n))

@@ -76,7 +76,7 @@ class ChatRig(Rig):
         return await self.call(caller or self.admin, ops.SEND_CHAT, name, text, **fields)
 
     async def accept(self, origin, text, key=None, **fields):
-        inbound = ops.Inbound(origin, key or str(next(_keys)), text, **fields)
+        inbound = ops.Inbound(origin, key or f"auto {next(_keys)}", text, **fields)
         return await self.conversations.accept(inbound)
 
     async def ask(self, text, name="main", caller=None, **fields):

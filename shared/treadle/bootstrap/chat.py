@@ -55,6 +55,7 @@ class WiredChat:
         self._added: list[ChatTool] = [*talking.TOOLS, *runs.TOOLS]
         self._tools = cache(self._all_tools)
         self._pinned: Pinned | None = None
+        self._admitted: tuple[object, set[str]] = None, set()  # until anyone's access shrinks
         ports = engine.ports
         agents = Agents(ports.settings, folder, lambda: [*self._tools().values()])
         records = Records(ports.store(OWNER), agents, ports.clock)
@@ -109,6 +110,14 @@ class WiredChat:
 
     async def _admit(self, principal: str) -> None:
         """Anyone whom the identity provider knows can sign in, and that must not spend a key."""
+        mark, admitted = self._admitted
+        if (now := self._service.access_mark()) != mark:
+            self._admitted = now, (admitted := set())
+        if principal not in admitted:
+            await self._require_membership(principal)
+            admitted.add(principal)
+
+    async def _require_membership(self, principal: str) -> None:
         if not (person := await self._service.projects.roles.acting(caller := Caller(principal))):
             raise Unauthenticated("This account is disabled. Ask a platform admin.")
         page = ProjectPage([], "", has_more=True)

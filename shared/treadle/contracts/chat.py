@@ -242,7 +242,10 @@ class ReadChat(ConversationRef, frozen=True):
 
 class FollowChat(ConversationRef, frozen=True):
     cursor: Position = ""
-    mark: Annotated[str, Meta(max_length=100, description="`mark` of the answer before.")] = ""
+    mark: Annotated[
+        Annotated[str, Meta(max_length=100)] | None,
+        Meta(description='To hear of progress too: "" at first, then `mark` of the last answer.'),
+    ] = None
     seconds: Annotated[float, Meta(ge=0, le=25, description="The longest to wait.")] = 20
 
 
@@ -329,7 +332,7 @@ FOLLOW_CHAT = Operation(
     FollowChat,
     ChatNews,
     "signed_in",
-    "Wait until one of your conversations has new messages, or more of a reply is written.",
+    "Wait until one of your conversations has new messages or, with `mark`, makes any progress.",
     toolset=None,
 )
 LIST_CHATS = Operation(

@@ -35,7 +35,7 @@ class Link:
 
     async def stop(self) -> chat.ChatStopped:
         async def until_quiet() -> None:
-            news = await self.call(chat.FOLLOW_CHAT, cursor="9" * 12)
+            news = await self.call(chat.FOLLOW_CHAT, cursor="9" * 12, seconds=0)
             while news.answering or news.subagents:
                 news = await self.call(chat.FOLLOW_CHAT, cursor="9" * 12, mark=news.mark)
 

@@ -58,17 +58,22 @@ class ChatOperations:
     async def follow(self, caller: Caller, request: chat.FollowChat) -> chat.ChatNews:
         id = conversation_named(caller.principal, request.conversation)
         deadline, waited = time.monotonic() + request.seconds, False
+        service = self._assistant.around.service
         with self._records.watch(id) as changes:
             while True:
                 changes.clear()
+                seen = service.access_mark()
                 news = await self._news(id, int(request.cursor or 0))
                 left = deadline - time.monotonic()
-                if news.messages or news.mark != request.mark or left <= 0:
+                if news.messages or request.mark not in (None, news.mark) or left <= 0:
                     break
                 waited = True
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(min(left, LOOK_SECONDS)):
-                        await changes.wait()
+                # The mark moves whenever another host may have written.
+                while left > 0 and not changes.is_set():
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(min(left, LOOK_SECONDS)):
+                            await changes.wait()
+                    left = deadline - time.monotonic() if service.access_mark() == seen else 0
         if waited and (news.messages or news.draft):
             await self._assistant.around.admit(caller.principal)
         return news

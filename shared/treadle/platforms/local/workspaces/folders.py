@@ -82,13 +82,16 @@ class FolderWorkspaces:
 @lru_cache(maxsize=32)
 def _in_plain_sight(out: str) -> tuple[str, ...]:
     """The user's folders that lie in a system folder such as /opt, which commands can read."""
-    starts = [Path(out).resolve()]
+    starts = [out := os.path.realpath(out)]
     with suppress(FileNotFoundError):
-        starts.append(Path.cwd())
-    above = [folder for start in starts for folder in (start, *start.parents)]
-    theirs = {starts[0], *(folder for folder in above if os.path.lexists(folder / ".git"))}
-    visible = set(map(Path, system.FOLDERS))
-    return tuple(sorted(str(folder) for folder in theirs if visible.intersection(folder.parents)))
+        starts.append(os.getcwd())
+    visible, theirs = tuple(f"{folder}/" for folder in system.FOLDERS), set()
+    for folder in starts:
+        while folder.startswith(visible):
+            if folder == out or os.path.lexists(f"{folder}/.git"):
+                theirs.add(folder)
+            folder = os.path.dirname(folder)
+    return tuple(sorted(theirs))
 
 
 def _root(spec: WorkspaceSpec) -> str:
