@@ -27,8 +27,7 @@ def on(ways):
 
 
 @pytest.fixture
-async def rig(request, monkeypatch):
-    monkeypatch.setattr(inbound, "FIRST_WAIT_SECONDS", 0.001)
+async def rig(request):
     async with rigged(*request.param) as rig:
         yield rig
 
@@ -148,17 +147,25 @@ async def test_input_waits_in_order_for_a_store_that_is_failing(rig):
 
 
 @on(CONNECTED)
-async def test_a_slow_room_does_not_hold_up_another(rig):
+async def test_a_slow_room_holds_up_no_other_and_is_not_skipped_by_it(rig):
     platform = rig.platform
     rig.held["slow"] = asyncio.Event()
-    await platform.say("slow", wait=False)
-    await platform.until(lambda: rig.offered)
-    await platform.say("next", wait=False)
-    await platform.say("quick", user=platform.bob, wait=False)
+    thread = platform.new_thread(platform.room)
+    for text in ("slow", "next"):
+        await platform.say(text, room=platform.room, thread=thread, wait=False)
+        await platform.until(lambda: rig.offered)
+    if platform.kind == "discord":
+        platform.let_pass(seconds=60)
+    await platform.say("quick", wait=False)
     await rig.heard(1)
-    rig.held["slow"].set()
-    await rig.heard(3)
-    assert rig.texts() == ["quick", "slow", "next"]
+    for _ in range(5):  # time enough for a wrong offset or bookmark to be recorded
+        await rig.channel.check()
+    assert rig.texts() == ["quick"]
+    await rig.stop()
+    rig.held.clear()
+    await rig.start()
+    await platform.until(lambda: "next" in rig.texts())
+    assert [text for text in rig.texts() if text != "quick"] == ["slow", "next"]
 
 
 @on(CONNECTED)

@@ -19,18 +19,10 @@ from tests.support.webhook import Webhook
 from treadle.contracts.channel import Undeliverable
 from treadle.contracts.errors import BadInput, StorageFailed, TooLarge
 from treadle.platforms.chat import inbound
-from treadle.platforms.chat.adapters.discord import gateway
 from treadle.platforms.chat.adapters.slack import status
 from treadle.platforms.chat.kinds import find_kind, open_channel
 
 DOCS = (Path(__file__).parents[2] / "docs/chat-platforms.md").read_text()
-
-
-@pytest.fixture(autouse=True)
-def short_waits(monkeypatch):
-    monkeypatch.setattr(inbound, "FIRST_WAIT_SECONDS", 0.001)
-    monkeypatch.setattr(gateway, "REREAD_SECONDS", 0.001)
-    monkeypatch.setattr(gateway, "SAVE_SECONDS", 0.001)
 
 
 async def send_changed(rig, inside, **fields):

@@ -109,6 +109,10 @@ class Discord(Platform):
         await self._dispatch("MESSAGE_CREATE", sent.payload | shared)
         sent.acknowledged = True
 
+    def let_pass(self, seconds):
+        """For the ids of later messages, which hold their time."""
+        self._latest += seconds * 1000 << 22
+
     async def disconnect(self):
         await self._sockets[-1].close(code=4000)
 
