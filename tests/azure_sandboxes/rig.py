@@ -21,6 +21,7 @@ from treadle.contracts.access import Configuration
 from treadle.contracts.api import Caller
 from treadle.contracts.identity import SCOPES
 from treadle.contracts.models import Price
+from treadle.contracts.records import changed
 from treadle.contracts.secrets import SET_SECRET
 from treadle.contracts.settings import ModelFacts, Network, ServerSettings, Settings
 from treadle.interfaces.gateway.app import Gateway
@@ -145,7 +146,7 @@ class Rig:
 
 
 @asynccontextmanager
-async def serving(folder, *, repositories=(), allow=(), group=None, **timing):
+async def serving(folder, *, repositories=(), allow=(), group=None, settings=None, **timing):
     rig = Rig()
     async with AsyncExitStack() as stack:
         rig.model = stack.enter_context(ModelServer())
@@ -167,7 +168,12 @@ async def serving(folder, *, repositories=(), allow=(), group=None, **timing):
                 lambda: work.source,
                 work.sandboxes,
                 work.workspaces,
-                Settings(server=server, network=Network(tuple(allow)), models=FACTS),
+                changed(
+                    settings or Settings(),
+                    server=server,
+                    network=Network(tuple(allow)),
+                    models=FACTS,
+                ),
                 MODEL,
                 work.volumes,
                 machines=rig.group,
