@@ -12,7 +12,8 @@ from treadle.contracts.projects import InProject, Paged, ProjectRef, Removed
 from treadle.contracts.records import View
 
 ChannelName = Annotated[
-    str, Meta(min_length=1, max_length=40, description="Its name in the operator's settings.")
+    str,
+    Meta(pattern=r"^[a-z0-9_-]+$", max_length=40, description="Its name in the settings."),
 ]
 PlatformId = Annotated[str, Meta(min_length=1, max_length=200)]
 PairingId = Annotated[

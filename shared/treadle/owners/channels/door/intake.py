@@ -125,6 +125,10 @@ class Intake:
             return None
         if answer := await self._commands.obey(pairing, origin, key, heard.text):
             return answer
+        if heard.attachments:  # fill no disk for a message that will not be taken
+            await self._conversations.checked(origin)
+            if await self._conversations.standing(origin.conversation, key):
+                return None
         files = await self._fetch(address.channel, heard.attachments)
         await self._conversations.accept(Inbound(origin, key, heard.text, files=files))
         return None

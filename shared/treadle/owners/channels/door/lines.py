@@ -10,11 +10,12 @@ from typing import Any
 
 from treadle.contracts import pairing as ops
 from treadle.contracts.api import Caller
-from treadle.contracts.channel import Channel, Intake
+from treadle.contracts.channel import Channel, Intake, Undeliverable
 from treadle.contracts.errors import (
     BadInput,
     Conflict,
     NotFound,
+    Overloaded,
     StorageFailed,
     TreadleError,
     Unauthenticated,
@@ -30,7 +31,7 @@ from treadle.contracts.text import clip, did_you_mean
 PARTITION = "lines"
 HOOK_KIND = "channels"
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 1.0, 60.0
-PULSE_SECONDS = 30  # a listener that has missed two is taken to be dead
+PULSE_SECONDS = 30  # a server that has missed two is taken to be dead
 CHECK_SECONDS = 20
 NOTE_SECONDS = 10  # anyone can send a bad signature, and must not make us write for each
 REASON_BYTES = 1_000
@@ -45,6 +46,7 @@ log = logging.getLogger("treadle")
 class Health(Record, frozen=True):
     bot: str | None = None
     failing: bool = False
+    listens: bool = True
     alive_until: float = 0
     error: str | None = None
     error_at: float | None = None
@@ -123,7 +125,7 @@ class Lines:
         try:
             channel = await self.channel(request.name)
         except BadInput as error:
-            await self.note(request.name, reason_of(error), failing=True)
+            await self.note(request.name, reason_of(error))
             raise Unavailable("This channel is not set up. See: treadle channels") from None
         if channel.listens:
             raise NotFound("No channel has this address.")
@@ -134,20 +136,17 @@ class Lines:
             raise
 
     async def keep_listening(self, name: str, intake: Intake, holding: Holding) -> None:
-        """Until storage fails. It returns if the channel is reached by webhook."""
+        """Until storage fails."""
         failures = 0
         while True:
             began = self._clock()
             try:
                 channel = await self.channel(name)
-                if not channel.listens:
-                    await self._prove(name, channel)
-                    return
                 async with holding(f"channel-{name}"):
-                    await self._listen(name, channel, intake)
+                    await self._run(name, channel, intake)
             except StorageFailed:
                 raise
-            except Conflict:  # another server on this state listens, until it stops
+            except Conflict:  # another server on this state runs it, until it stops
                 await asyncio.sleep(FIRST_PAUSE_SECONDS)
             except Exception as error:
                 if self._clock() - began > LONGEST_PAUSE_SECONDS:
@@ -169,19 +168,26 @@ class Lines:
         opened, self._open = self._open.values(), {}
         await asyncio.gather(*(channel.close() for channel in opened), return_exceptions=True)
 
-    async def _listen(self, name: str, channel: Channel, intake: Intake) -> None:
+    async def _run(self, name: str, channel: Channel, intake: Intake) -> None:
         await self._prove(name, channel)
         bookmark = StoredBookmark(self._store, name, self.entries[name].kind)
-        listening = asyncio.ensure_future(channel.listen(intake, bookmark))
+        work = channel.listen(intake, bookmark) if channel.listens else asyncio.Event().wait()
+        running = asyncio.create_task(work)
         try:
-            while not listening.done():
-                await self._record(name, alive_until=self._clock() + 2 * PULSE_SECONDS)
-                await asyncio.wait([listening], timeout=PULSE_SECONDS)
-            listening.result()
-            raise Unavailable("The platform closed the connection.")
+            while True:
+                until = self._clock() + 2 * PULSE_SECONDS
+                await self._record(name, alive_until=until, listens=channel.listens)
+                if (await asyncio.wait([running], timeout=PULSE_SECONDS))[0]:
+                    running.result()
+                    raise Unavailable("The platform closed the connection.")
+                try:  # a listener outlasts an outage without a word
+                    if channel.listens:
+                        await self._prove(name, channel)
+                except (Unavailable, Undeliverable, Overloaded) as error:
+                    await self.note(name, reason_of(error), failing=True)
         finally:
-            listening.cancel()
-            await asyncio.gather(listening, return_exceptions=True)
+            running.cancel()
+            await asyncio.gather(running, return_exceptions=True)
             with suppress(StorageFailed):
                 await self._record(name, alive_until=0)
 
@@ -206,18 +212,21 @@ class Lines:
 
     async def _view(self, name: str) -> ops.ChannelView:
         stored = await self._store.get(PARTITION, f"health:{name}", Health)
-        health, url = stored.value if stored else Health(), None
-        state: ops.ChannelState = "listening" if self._clock() < health.alive_until else "stopped"
-        try:
-            if not (await self.channel(name)).listens:
-                state, url = "webhook", self._webhook_url(name)
-        except BadInput as error:
-            if state != "listening":  # or the server has a secret that this command lacks
+        health = stored.value if stored else Health()
+        if not (alive := self._clock() < health.alive_until):  # else a server has opened it
+            try:
+                health = changed(health, listens=(await self.channel(name)).listens)
+            except BadInput as error:
                 health = changed(health, failing=True, error=str(error), error_at=self._clock())
-        at = None if health.error_at is None else datetime.fromtimestamp(health.error_at, UTC)
-        state = "failing" if health.failing and state != "listening" else state
+        state: ops.ChannelState = "listening" if alive else "stopped"
         return ops.ChannelView(
-            name, self.entries[name].kind, state, health.bot, url, health.error, at
+            name,
+            self.entries[name].kind.casefold(),
+            "failing" if health.failing else state if health.listens else "webhook",
+            health.bot,
+            None if health.listens else self._webhook_url(name),
+            health.error,
+            None if health.error_at is None else datetime.fromtimestamp(health.error_at, UTC),
         )
 
     async def _list(self, _: Caller, __: Nothing) -> ops.ChannelList:

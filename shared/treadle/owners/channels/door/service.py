@@ -64,8 +64,9 @@ class Door:
             for name in self._lines.entries
         ]
         tasks = [asyncio.create_task(work) for work in (*listeners, self._keep_ticking())]
-        try:
-            await asyncio.gather(*tasks)
+        try:  # `gather` would cancel them too, and a second cancel cuts short their closing
+            ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            ended.pop().result()
         finally:
             for task in tasks:
                 task.cancel()
