@@ -9,7 +9,6 @@ import msgspec
 from treadle.agent.loop import BuiltinAgent
 from treadle.contracts.budget import Spend, spend_of
 from treadle.contracts.models import ModelChoice, Reply, ToolCall, ToolResult, UserText
-from treadle.contracts.settings import SandboxSettings
 from treadle.contracts.turns import (
     AgentSpec,
     Answered,
@@ -19,7 +18,7 @@ from treadle.contracts.turns import (
     Replied,
     Summarised,
 )
-from treadle.contracts.workspaces import Site, WorkspaceSpec
+from treadle.contracts.workspaces import SandboxSettings, Site, WorkspaceSpec
 from treadle.platforms.local.sandbox import open_sandbox
 from treadle.platforms.local.workspaces import LocalWorkspaces
 

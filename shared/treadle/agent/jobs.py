@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 
 from treadle.agent.files import ToolError
+from treadle.agent.job_ports import reaching_jobs
 from treadle.agent.tool import Answer
 from treadle.agent.turn import Turn
 from treadle.contracts.turns import Job
@@ -12,6 +13,7 @@ from treadle.contracts.workspaces import Process, Program, Workspace
 
 MOST_RUNNING = 4
 MOST_STARTED = 50  # since the turn started or went on
+MOST_COMMAND_BYTES = 20_000  # quoted, it must fit one argument
 MOST_UNREAD_BYTES = 16_000
 MOST_PRINTED_BYTES = 256 * 2**20
 FIRST_WAIT_SECONDS = 0.5  # so that a mistyped command fails in the call that starts it
@@ -81,13 +83,15 @@ class Background:
 
 
 async def start(turn: Turn, command: str, seconds: float | None) -> Answer:
+    if len(command.encode()) > MOST_COMMAND_BYTES:
+        raise ToolError(f"A job's command is at most {MOST_COMMAND_BYTES:,} bytes. Use a file.")
     running = [str(number) for number, job in turn.jobs.items() if not job.task.done()]
     if len(running) >= MOST_RUNNING:
         raise ToolError(f"Jobs {', '.join(running)} are running, and no more can. Stop one first.")
     if len(turn.jobs) >= MOST_STARTED:
         raise ToolError(f"A turn can start {MOST_STARTED} jobs. Run this in the foreground.")
     number = max(turn.history.last_job, *turn.jobs, 0) + 1
-    turn.jobs[number] = Background(turn.workspace, command, seconds)
+    turn.jobs[number] = Background(turn.workspace, reaching_jobs(command, number), seconds)
     return await check(turn, number, FIRST_WAIT_SECONDS, stop=False)
 
 

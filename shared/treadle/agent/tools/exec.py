@@ -36,7 +36,12 @@ class Exec(Tool, frozen=True):
             return await start(turn, self.command, lifetime)
         limit = turn.agent.command_seconds
         seconds = limit if self.timeout_seconds is UNSET else min(self.timeout_seconds, limit)
-        result = await turn.workspace.run(self.command, seconds)
+        script = self.command
+        if any(not job.task.done() for job in turn.jobs.values()):
+            from treadle.agent.job_ports import reaching_jobs
+
+            script = reaching_jobs(script)
+        result = await turn.workspace.run(script, seconds)
         status = f"Exit code {result.exit_code}."
         if result.exit_code is None:
             status = f"Timed out after {seconds:g} seconds (at most {limit:g}), and was stopped."
