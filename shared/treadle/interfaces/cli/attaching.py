@@ -219,5 +219,7 @@ class Attachment:
         if action not in STEERED:
             return KEYS
         run, fields = self._run.run_id, {"action": action, "text": text, "when": when}
-        await self._connection.call(api.STEER, run_id=run, session=self._name, **fields)
-        return STEERED[action].format(self._name) + await what_next(self._connection, run)
+        # A reviewer is steered through its task.
+        name = self._task if self._session and self._session.kind == "review" else self._name
+        await self._connection.call(api.STEER, run_id=run, session=name, **fields)
+        return STEERED[action].format(name) + await what_next(self._connection, run)

@@ -36,7 +36,7 @@ def of_container(settings: SandboxSettings) -> list[str]:
     memory = settings.memory_mb or half
     options = [f"--memory={memory}m", f"--memory-swap={memory}m"]
     options.append(f"--pids-limit={settings.processes}")
-    return options + ([f"--cpus={settings.cpus:.2f}"] if settings.cpus else [])
+    return options + ([f"--cpus={max(settings.cpus, 0.01):.2f}"] if settings.cpus else [])
 
 
 def notes(exit_code: int | None, settings: SandboxSettings, *, in_container: bool) -> list[str]:
