@@ -95,7 +95,7 @@ class ChannelList(View, frozen=True):
 
 
 class Registered(View, frozen=True):
-    webhook_url: str
+    webhook_url: str | None  # null for a channel that connects by itself
     text: str  # what was done, and what is left to do by hand
 
 
@@ -195,7 +195,7 @@ REGISTER_CHANNEL = Operation(
     ChannelRef,
     Registered,
     "platform_admin",
-    "Have a channel's platform send its webhooks to this server.",
+    "Have a channel's platform send its webhooks here, or stop them if the channel connects.",
     toolset="admin",
 )
 LIST_CHANNEL_PAIRINGS = Operation(

@@ -64,7 +64,7 @@ def check(channel: str, as_json: bool) -> None:
 @channel
 @options.as_json
 def register(channel: str, as_json: bool) -> None:
-    """Have the platform send a channel's webhooks to the server."""
+    """Have the platform send webhooks to the server, or stop them if the channel connects."""
 
     async def command(ask: Ask) -> None:
         done = await ask(ops.REGISTER_CHANNEL, channel=channel)

@@ -237,10 +237,5 @@ class Lines:
         return await self._view(request.channel)
 
     async def _register(self, _: Caller, request: ops.ChannelRef) -> ops.Registered:
-        name = request.channel
-        if (channel := await self.channel(name)).listens:
-            raise BadInput(
-                f'channels.{name} connects by itself. For webhooks, set mode = "webhook".'
-            )
-        url = self._webhook_url(name)
-        return ops.Registered(url, await channel.register(url))
+        channel, url = await self.channel(request.channel), self._webhook_url(request.channel)
+        return ops.Registered(None if channel.listens else url, await channel.register(url))

@@ -1,5 +1,6 @@
 """Where a delivery may go as of now, and the messages that it takes there."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +16,8 @@ from treadle.owners.channels.door.codes import digest
 from treadle.owners.channels.door.offers import Offers
 from treadle.owners.channels.door.origins import Origins
 from treadle.owners.channels.door.rooms import Rooms
+
+LONG_TEXT = 2_000  # characters; formatting more would hold up the event loop
 
 
 class Withheld(Undeliverable):
@@ -53,7 +56,8 @@ class Packer:
                 text, buttons = f"{text}\n\n{offer[0]}", offer[1]
         except (Unauthenticated, Forbidden, NotFound) as refusal:
             raise Withheld(f"It was withheld. {refusal}") from None
-        texts = channel.parts(text)
+        long = len(text) > LONG_TEXT
+        texts = await asyncio.to_thread(channel.parts, text) if long else channel.parts(text)
         parts = [
             Part(partial(channel.send, place, it, buttons=buttons if n == len(texts) else ()))
             for n, it in enumerate(texts, 1)
