@@ -21,13 +21,20 @@ TIMEKEEPERS = "timekeepers.lock"  # in the home folder: each server that fires s
 class WiredSchedules:
     """Making it adds its operations to the service. Give `tool` to the assistant."""
 
-    def __init__(self, ports: Ports, service: WiredService, conversations: Conversations) -> None:
+    def __init__(
+        self,
+        ports: Ports,
+        service: WiredService,
+        conversations: Conversations,
+        home: Path | None = None,
+    ) -> None:
+        """`home` is given where schedules fire only while a server runs on it."""
         self._service, store = service, ports.store(OWNER)
         work = Work(service, conversations, service.projects.roles, Links(store).remember)
         parts = Documents(store), work, ports.settings.schedules, ports.clock
         schedules = Schedules(*parts, on_change=partial(service.notify, PARTITION))
         service.add(schedules.operations)
-        self.tool = schedule_tool(schedules)
+        self.tool = schedule_tool(schedules, lambda: not home or is_time_kept(home))
         self._firer = Firer(*parts)
         self.tick = self._firer.tick  # for a timer
 

@@ -12,6 +12,8 @@ from treadle.contracts.graph import Amount, Spec
 from treadle.contracts.projects import Paged, Removed
 from treadle.contracts.records import View
 
+NO_SERVER = "No server is running, so nothing fires until one is started: treadle serve"
+
 Kind = Literal["prompt", "heartbeat", "graph", "goal"]
 Status = Literal["active", "paused", "done"]
 Result = Literal["starting", "running", "succeeded", "failed", "cancelled", "skipped"]

@@ -21,8 +21,6 @@ from treadle.interfaces.cli.output import show, show_json, tell
 from treadle.interfaces.client.table import request_of
 from treadle.platforms.local.settings import home_folder, load_settings
 
-NO_SERVER = "No server is running, so nothing fires until you start one: treadle serve"
-
 
 @listing_by_default
 def schedule() -> None:
@@ -182,7 +180,7 @@ def _warn_if_unattended(views: list[ScheduleView]) -> None:
         from treadle.bootstrap.schedules import is_time_kept
 
         if not is_time_kept(home_folder(os.environ)):
-            tell(NO_SERVER)
+            tell(ops.NO_SERVER)
 
 
 def _described(view: ScheduleView, most: int = 10) -> str:

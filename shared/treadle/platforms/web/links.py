@@ -4,6 +4,7 @@ A model that obeys a hostile page can carry what it knows out in a URL of its ow
 it only copies carries no more than the choice.
 """
 
+import asyncio
 import html
 import re
 from collections.abc import Iterable, Iterator
@@ -49,10 +50,9 @@ class Links:
         stored = await self._store.get(_partition(context.origin.conversation), "links", Known)
         if stored and mark in stored.value.marks:
             return True
-        # Only a word with its host can match, and parsing every word would hold up the loop.
         hosts = {(host or "").removeprefix("www.") for host in (url.host, url.raw_host)}
-        said = [text for text in await context.said() if any(it in text.lower() for it in hosts)]
-        return any(mark in _marks(text) for text in reversed(said))
+        said = (text for text in await context.said() if any(it in text.lower() for it in hosts))
+        return await asyncio.to_thread(any, (mark in _marks(text) for text in said))
 
 
 def _partition(conversation: str) -> str:

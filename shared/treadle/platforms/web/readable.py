@@ -16,7 +16,7 @@ MOST_CPU_SECONDS = 10
 
 async def readable(html: str, url: str) -> str:
     process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", __name__, url),
+        *(sys.executable, "-P", "-m", __name__, url, str(MOST_MEMORY_BYTES)),
         env={"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
@@ -49,11 +49,12 @@ def _convert(html: str, url: str) -> str:
 
 if __name__ == "__main__":
     for kind, most in (
-        (resource.RLIMIT_AS, MOST_MEMORY_BYTES),
+        (resource.RLIMIT_AS, int(sys.argv[2])),
         (resource.RLIMIT_CPU, MOST_CPU_SECONDS),
         (resource.RLIMIT_CORE, 0),
     ):
         with suppress(ValueError):  # it is lower already, or macOS does not have it
             resource.setrlimit(kind, (most, most))
     markdown = _convert(sys.stdin.buffer.read().decode(), sys.argv[1])
-    sys.stdout.buffer.write(markdown[:MOST_CHARACTERS].encode())
+    cut = "\n[The rest of the page is left out.]" if len(markdown) > MOST_CHARACTERS else ""
+    sys.stdout.buffer.write((markdown[:MOST_CHARACTERS] + cut).encode())

@@ -1,5 +1,6 @@
 """The assistant's `schedule` tool. What it makes speaks in the conversation that it was made in."""
 
+from collections.abc import Callable
 from hashlib import sha256
 from typing import Annotated, Literal
 
@@ -39,8 +40,12 @@ class Arguments(Spec, frozen=True):
     name: Name | None = None
 
 
-def schedule_tool(schedules: Schedules) -> ChatTool:
+def schedule_tool(schedules: Schedules, is_time_kept: Callable[[], bool]) -> ChatTool:
     async def call(context: ToolContext, given: Arguments) -> str:
+        done = await act(context, given)
+        return done if is_time_kept() else f"{done}\n\n{ops.NO_SERVER}. Tell the person so."
+
+    async def act(context: ToolContext, given: Arguments) -> str:
         if given.action in ("create", "resume") and context.scheduled:
             # Or a schedule could keep itself, and its bill, going with nobody there.
             raise Forbidden(f"You can {given.action} a schedule only in answer to a person.")
