@@ -23,7 +23,7 @@ Word = Annotated[str, Meta(min_length=1, max_length=200)]
 CREDENTIAL, WEBHOOK_SECRET = "github", "github-webhook"
 
 
-class GitHubChoices(Spec, frozen=True):
+class ProjectGitHub(Spec, frozen=True):
     pull_requests: Annotated[
         bool, Meta(description="Land work by pull request, unless a run says otherwise.")
     ] = False
@@ -33,9 +33,6 @@ class GitHubChoices(Spec, frozen=True):
     merge_method: Annotated[
         MergeMethod | None, Meta(description="Default: the first that the repository allows.")
     ] = None
-
-
-class ProjectGitHub(GitHubChoices, frozen=True):
     people: Annotated[
         dict[Word, Word],
         Meta(max_length=1000, description="By GitHub login, the id of that person's principal."),
@@ -48,17 +45,24 @@ class ProjectGitHub(GitHubChoices, frozen=True):
         return next((id for it, id in self.people.items() if it.lower() == login.lower()), None)
 
 
-class GitHubSettings(GitHubChoices, frozen=True):
-    """The operator's. The inherited choices and `approvers` hold for their own runs alone."""
+class GitHubSettings(Spec, frozen=True):
+    # For the operator's own runs:
+    pull_requests: bool = False
+    app_id: Count | None = None
+    private_key_file: str | None = None
+    merge_method: MergeMethod | None = None
+    approvers: tuple[str, ...] = ()  # logins whose approving review stands for an approval
 
+    # For every run:
     url: str = "https://github.com"
     remote: str = "origin"
-    private_key_file: str | None = None
-    approvers: tuple[str, ...] = ()  # logins whose approving review stands for an approval
     max_token_tier: Tier = "standard"
     max_rounds: Count = 10  # of feedback to an agent, before a person is needed
     settle_seconds: Annotated[float, Meta(ge=0, le=86_400)] = 30.0  # for checks to appear
     poll_seconds: Amount = 60.0
+
+
+GitHubChoices = ProjectGitHub | GitHubSettings
 
 
 class Place(Record, frozen=True):
@@ -151,8 +155,8 @@ class Forge(Protocol):
     async def inspect(self) -> tuple[str, str]:
         """Its present name and its default branch, if the credential can do its tier's work."""
 
-    async def fetch(self, branch: str) -> str | None:
-        """The branch's head on the forge, which SourceControl has from then on."""
+    async def fetch(self, *branches: str) -> list[str | None]:
+        """Each one's head on the forge, which SourceControl has from then on."""
 
     async def fetch_commit(self, commit: str) -> None: ...
 
@@ -191,7 +195,7 @@ class Forge(Protocol):
 
 class Forges(Protocol):
     async def locate(self, repo: str, project: str | None) -> Place:
-        """Asks no server. BadInput if the repository is not on the operator's forge."""
+        """Asks no server. NotFound if the repository is not on the operator's forge."""
 
     def reach(self, place: Place, tier: Tier) -> AbstractAsyncContextManager[Forge]:
         """Writes use a credential of this tier, and reads one that can only read."""

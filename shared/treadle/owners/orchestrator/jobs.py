@@ -187,5 +187,5 @@ def _commit_message(state: RunState, task: TaskState) -> str:
     subject = prefix + words if words else task.id
     subject = subject if len(subject) <= 72 else subject[:69].rstrip() + "..."
     body = "" if spec.run else clip(task.summary or "", 4_000).replace("\0", "").strip()
-    message = "\n\n".join(filter(None, (subject, body, trailers)))
-    return pulls.texts.defused(message) if state.plan.forge else message
+    words = "\n\n".join(filter(None, (subject, body)))
+    return f"{pulls.texts.defused(words) if state.plan.forge else words}\n\n{trailers}"

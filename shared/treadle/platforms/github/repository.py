@@ -1,6 +1,7 @@
 """The Forge port: one repository on GitHub."""
 
 from collections.abc import Awaitable, Callable
+from urllib.parse import quote
 
 from treadle.contracts.forge import (
     Check,
@@ -45,6 +46,14 @@ class GitHubRepository:
     async def inspect(self) -> tuple[str, str]:
         repository = await self._reading.get(self._at, shapes.Repository)
         await self._vet(repository)
+        checked = f"{self._at}/commits/{quote(repository.default_branch, safe='')}/check-runs"
+        try:
+            await self._reading.get(f"{checked}?per_page=1", shapes.CheckRuns, expect=(403,))
+        except Refused:
+            raise ForgeTrouble(
+                f"This token may not read the checks of {self._name}. GitHub does not offer that "
+                "to a fine-grained token: use a classic one, or a GitHub App."
+            ) from None
         return repository.full_name, repository.default_branch
 
     async def find(self, branch: str, after: int) -> Pull | None:

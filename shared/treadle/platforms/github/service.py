@@ -10,7 +10,7 @@ from typing import Protocol
 
 import aiohttp
 
-from treadle.contracts.errors import BadInput, Unauthenticated
+from treadle.contracts.errors import NotFound, Unauthenticated
 from treadle.contracts.forge import (
     Forge,
     ForgeTrouble,
@@ -61,7 +61,7 @@ class GitHub:
         for url in urls:
             if name := addresses.repository_name(url, web):
                 return Place(web, name, repo, project)
-        raise BadInput(f"{lack} For GitHub Enterprise, the operator sets github.url.")
+        raise NotFound(f"{lack} For GitHub Enterprise, the operator sets github.url.")
 
     @asynccontextmanager
     async def reach(self, place: Place, tier: Tier) -> AsyncIterator[Forge]:
@@ -81,7 +81,7 @@ class GitHub:
         """For the git sandbox, which serves all the runs on a repository, whatever their tiers."""
         try:
             place = await self.locate(repo, project)
-        except BadInput:
+        except NotFound:
             return None
         if not (login := await self._accounts.login(project)).secret:
             return None

@@ -17,7 +17,7 @@ T = TypeVar("T")
 class Transfer(Protocol):
     """As Forge describes each."""
 
-    async def fetch(self, branch: str) -> str | None: ...
+    async def fetch(self, *branches: str) -> list[str | None]: ...
 
     async def fetch_commit(self, commit: str) -> None: ...
 
@@ -43,28 +43,34 @@ class FromClone:
         self._repo, self._url = repo, url
         self._reading, self._writing, self._advice = reading, writing, advice
 
-    async def fetch(self, branch: str) -> str | None:
-        ref = f"refs/heads/{branch}"
-        listed = await _patiently(
-            (await self._wire(self._reading)).git("ls-remote", self._url, ref)
-        )
-        if not (found := re.search(rf"(?m)^([0-9a-f]{{40}})\t{re.escape(ref)}$", listed)):
-            return None
-        await self.fetch_commit(found[1])
-        return found[1]
+    async def fetch(self, *branches: str) -> list[str | None]:
+        wire, refs = await self._wire(self._reading), [f"refs/heads/{it}" for it in branches]
+        listed = await _patiently(wire.git("ls-remote", self._url, *refs))
+        found = {ref: commit for commit, ref in re.findall(r"(?m)^(\w{40})\t(.*)$", listed)}
+        heads = [found.get(ref) for ref in refs]
+        if commits := set(filter(None, heads)):
+            await self.fetch_commit(*commits)
+        return heads
 
-    async def fetch_commit(self, commit: str) -> None:
+    async def fetch_commit(self, *commits: str) -> None:
         wire = await self._wire(self._reading)
-        # That the commit is here is not enough: a fetch that was killed may have left only it.
+        # That a commit is here is not enough: a fetch that was killed may have left only it.
         with suppress(WorkFailed):
-            await wire.git("rev-list", "--quiet", "--objects", commit, "--not", "--all")
+            await wire.git("rev-list", "--quiet", "--objects", *commits, "--not", "--all")
             return
         quietly = "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"
-        await _patiently(wire.git("fetch", *quietly, self._url, commit))
+        await _patiently(wire.git("fetch", *quietly, self._url, *commits))
 
     async def push(self, branch: str, old: str | None, new: str) -> bool:
         wire = await self._wire(self._writing)
-        return await _patiently(wire.push({f"refs/heads/{branch}": (old, new)}))
+        if await _patiently(wire.push({f"refs/heads/{branch}": (old, new)})):
+            return True
+        if await self.fetch(branch) == [old]:
+            raise ForgeTrouble(
+                f"GitHub could not write the branch {branch}. A branch that is named like one of "
+                "its folders would be in the way."
+            )
+        return False
 
     async def delete(self, branch: str, only_at: str) -> None:
         async def deleting(wire: Wire) -> None:
@@ -83,14 +89,15 @@ class InPlace:
     def __init__(self, source: SourceControl, repo: str) -> None:
         self._source, self._repo = source, repo
 
-    async def fetch(self, branch: str) -> str | None:
-        return await _patiently(self._source.resolve(self._repo, f"refs/heads/{branch}"))
+    async def fetch(self, *branches: str) -> list[str | None]:
+        refs = (f"refs/heads/{branch}" for branch in branches)
+        return [await _patiently(self._source.resolve(self._repo, ref)) for ref in refs]
 
     async def fetch_commit(self, commit: str) -> None:
         await _patiently(self._source.resolve(self._repo, commit))
 
     async def push(self, branch: str, old: str | None, new: str) -> bool:
-        return await self.fetch(branch) == new
+        return await self.fetch(branch) == [new]
 
     async def delete(self, branch: str, only_at: str) -> None:
         await _patiently(self._source.delete_branch(self._repo, branch, only_at))

@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from treadle.contracts.errors import BadInput
+from treadle.contracts.errors import BadInput, NotFound
 from treadle.contracts.forge import Forge, Forges, ForgeTerms, ForgeTrouble, GitHubSettings, Tier
 from treadle.contracts.graph import Graph
 from treadle.contracts.operations import StartRun
@@ -28,9 +28,9 @@ async def chart(
     """Or why a run that did not itself ask for pull requests has none."""
     try:
         place = await forges.locate(repository.path, project)
-    except BadInput as error:
+    except NotFound as error:
         if request.pull_request:
-            raise
+            raise BadInput(str(error)) from None
         return f"This run merges locally, with no pull request. {error}"
     tiers = {id: _tier(graph, topology, id, settings.max_token_tier) for id in topology.members}
     try:
@@ -62,7 +62,8 @@ async def chart(
 
 
 async def _head(forge: Forge, name: str, branch: str) -> str:
-    if not (branch.isprintable() and (head := await forge.fetch(branch))):
+    (head,) = await forge.fetch(branch) if branch.isprintable() else [None]
+    if not head:
         raise BadInput(
             f'{name} has no branch "{branch}" on GitHub, for a pull request to start from or land '
             "on. Push it, or name another with --base."

@@ -1,9 +1,11 @@
 """An issue that is given a project's label starts a goal: once, as the person who labelled it."""
 
+import asyncio
 import logging
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import sha256
 
 from treadle.contracts.access import Access, Configuration
@@ -48,6 +50,7 @@ class Issues:
     access: Access
     service: Service
     clock: Callable[[], float]
+    turns: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
 
     async def configured(self, project: str, configuration: Configuration) -> None:
         label, repository = configuration.github.label, configuration.repository
@@ -64,7 +67,8 @@ class Issues:
 
     async def look(self, project: str) -> None:
         try:
-            await self._look(project)
+            async with self.turns[project]:
+                await self._look(project)
         except StorageFailed:
             raise
         except TreadleError as error:
@@ -92,7 +96,7 @@ class Issues:
                     principal = choices.principal_of(labelling.by or "")
                     settled = await self._start(project, place, issue, labelling, principal)
                     put = Put(_key(place, issue), settled, stored.etag if stored else None)
-                    with suppress(StaleWrite):  # a webhook and a poll met
+                    with suppress(StaleWrite):  # another instance was as quick
                         await self.store.commit(_partition(project), [put])
 
     async def _start(

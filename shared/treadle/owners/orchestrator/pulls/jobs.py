@@ -62,7 +62,7 @@ class Job:
     async def propose(self) -> Recording:
         if (pull := await self._live()) and pull.status != "open":
             return partial(rules.end, pull=pull)
-        onto, theirs = await self._onto(), await self._forge.fetch(self._branch)
+        onto, theirs = await self._heads()
         if theirs and theirs != self._known.remote and (clash := await self._take_in(theirs)):
             return partial(rules.take_clash, theirs=theirs, paths=clash)
         proposal, before = await self._proposal(onto), None
@@ -80,7 +80,7 @@ class Job:
         pull = await self._live() or await forge.find(self._branch, last)
         if pull and pull.status != "open":
             return partial(rules.take_report, report=Report(pull))
-        theirs = await forge.fetch(self._branch)
+        onto, theirs = await self._heads()
         as_known = theirs == known.remote
         if theirs != proposal.head and not (as_known and await self._push(theirs, proposal)):
             return partial(rules.take_push, commit=theirs)
@@ -95,7 +95,7 @@ class Job:
             return partial(rules.take_report, report=Report(pull))
         standing = await forge.standing(pull)
         outputs = await self._outputs(standing, proposal.head)
-        report = Report(pull, standing, await self._onto(), outputs, await self._approver(standing))
+        report = Report(pull, standing, onto, outputs, await self._approver(standing))
         return partial(rules.take_report, report=report)
 
     async def merge(self) -> Recording:
@@ -145,10 +145,12 @@ class Job:
                 break
         return pull
 
-    async def _onto(self) -> str:
-        if not (onto := await self._forge.fetch(self._target)):
+    async def _heads(self) -> tuple[str, str | None]:
+        """Of the target and of the branch, on the forge."""
+        onto, theirs = await self._forge.fetch(self._target, self._branch)
+        if not onto:
             raise ForgeTrouble(f'The branch "{self._target}" is gone from GitHub. Restore it.')
-        return onto
+        return onto, theirs
 
     async def _ours(self) -> str | None:
         return await self._source.resolve(self._repo, f"refs/heads/{self._branch}")

@@ -49,9 +49,9 @@ class Wire:
         for number, (key, value) in enumerate(pairs):
             self._environ |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
 
-    async def git(self, *args: str, ok: tuple[int, ...] = (0,)) -> str:
+    async def git(self, *args: str) -> str:
         try:
-            said = await asyncio.to_thread(run_git, self._repo, *args, env=self._environ, ok=ok)
+            said = await asyncio.to_thread(run_git, self._repo, *args, env=self._environ)
         except WorkFailed as error:
             said = self._redacted(str(error))
             if PASSING.search(said):
@@ -63,14 +63,18 @@ class Wire:
         """Compare and swap each ref, from its old commit to its new. False if one has moved."""
         leases = [f"--force-with-lease={ref}:{old or ''}" for ref, (old, _) in moves.items()]
         updates = [f"{new or ''}:{ref}" for ref, (_, new) in moves.items()]
-        only = "--porcelain", "--no-follow-tags", "--recurse-submodules=no"
-        said = await self.git("push", *only, *leases, self._url, *updates, ok=(0, 1))
-        if refusal := re.search(r"(?m)^!\t\S*:(\S+)\t(.*)", said):
-            if MOVED.search(refusal[2]):
+        # Not --porcelain, which prints "Done" even if the connection failed.
+        only = "--quiet", "--no-follow-tags", "--recurse-submodules=no"
+        try:
+            await self.git("push", *only, *leases, self._url, *updates)
+        except WorkFailed as error:
+            if not (refusal := re.search(r"! (\[.+?\]) +(?:\S+ -> )?(\S+) (.*)", str(error))):
+                raise
+            if MOVED.search(refusal[1] + refusal[3]):
                 return False
-            raise Declined(f"The remote refused a push to {refusal[1]}: {refusal[2][:500]}")
-        if not said.endswith("Done"):
-            raise StorageFailed("The remote did not finish taking a push.")
+            said = " ".join(" ".join(re.findall(r"remote: (.*)", str(error))).split())
+            why = f"{refusal[1]} {refusal[3]} {said}".strip()[:1_500]
+            raise Declined(f"The remote refused a push to {refusal[2]}: {why}") from None
         return True
 
     def _redacted(self, text: str) -> str:
