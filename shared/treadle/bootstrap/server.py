@@ -68,7 +68,7 @@ async def local_service(
         )
         chat = WiredChat(engine.engine, service, Layout(engine.home).run)
         door = wire_channels(engine.engine.ports, service, chat.conversations, secrets, environ)
-        schedules = WiredSchedules(engine.engine.ports, service, chat.conversations)
+        schedules = WiredSchedules(engine.engine.ports, service, chat.conversations, engine.home)
         chat.add_tools([schedules.tool, *web_tools(engine.engine.ports, environ, secrets)])
         engine.bus.subscribe([*service.routes, *chat.routes])
         spools, dead = LocalQueues(engine.home), LocalDeadLetters(engine.database, host.attend)
