@@ -103,6 +103,10 @@ class Channel(Protocol):
         """Whether input comes by `listen`. Otherwise it comes by `receive`."""
 
     @property
+    def answers_with_notices(self) -> bool:
+        """A notice is the webhook's own answer: it costs no call, and none reads as "taken"."""
+
+    @property
     def typing_seconds(self) -> float:
         """How long one call of `typing` shows."""
 

@@ -74,6 +74,7 @@ async def open_webhook(settings: WebhookSettings, secrets: Secrets) -> "Webhook"
 
 class Webhook:
     listens = False
+    answers_with_notices = True
     typing_seconds = 10.0
 
     def __init__(self, reply_url: URL, secret: bytes) -> None:

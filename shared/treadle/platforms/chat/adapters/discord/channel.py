@@ -63,7 +63,7 @@ class Discord:
 
     def __init__(self, api: Api, key: Ed25519PublicKey | None) -> None:
         self._api, self._key = api, key
-        self.listens = key is None
+        self.listens, self.answers_with_notices = key is None, key is not None
         self._downloads = remote.new_session(api.url)
 
     async def check(self) -> str:

@@ -47,6 +47,7 @@ async def open_slack(settings: SlackSettings, secrets: Secrets) -> "Slack":
 
 
 class Slack:
+    answers_with_notices = False
     typing_seconds = SHOWN_SECONDS
 
     def __init__(

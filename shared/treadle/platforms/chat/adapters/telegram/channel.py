@@ -49,6 +49,7 @@ async def open_telegram(settings: TelegramSettings, secrets: Secrets) -> "Telegr
 
 
 class Telegram:
+    answers_with_notices = False
     typing_seconds = 5.0
 
     def __init__(self, url: URL, token: str, webhook_secret: str | None) -> None:
