@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import os
 import sys
 import traceback
 from contextlib import aclosing
@@ -59,9 +60,9 @@ async def _run_turn(
     request: TurnRequested, callbacks: api.TurnCallbacks, nudged: asyncio.Event
 ) -> None:
     from treadle.agent.extensions import extensions_over
-    from treadle.agent.loop import BuiltinAgent
     from treadle.agent.tools import TOOLS
     from treadle.agent.turn import TurnOver
+    from treadle.bootstrap.harnesses import any_harness
     from treadle.owners.agenthost.host import AgentHost
     from treadle.platforms.remote.inside import relays
     from treadle.platforms.remote.inside.workspaces import TurnWorkspaces
@@ -73,7 +74,7 @@ async def _run_turn(
         relays.RelayedStore(callbacks, workspaces.capture),
         blobs,
         cast(Workspaces, workspaces),
-        BuiltinAgent(cast(Models, models), extensions_over(blobs)),
+        any_harness(cast(Models, models), blobs, extensions_over(blobs), os.environ),
         relays.RelayedGuard(callbacks, lambda: not request.agent or bool(models.called - harmless)),
         JOURNAL_SECONDS,
     )

@@ -31,6 +31,7 @@ class HarnessChoice(Record, frozen=True):
     command: tuple[str, ...]
     protocol: Literal["acp", "copilot"] = "acp"
     env: Mapping[str, str] = {}
+    proxy_env: Mapping[str, str] = {}  # under `env`, unless it has a login
     files: Mapping[str, str] = {}  # written under `{state}` before it starts
     readable: tuple[str, ...] = ()
     keep: tuple[str, ...] = ("*",)

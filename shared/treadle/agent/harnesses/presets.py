@@ -7,21 +7,25 @@ from treadle.contracts.harnesses import HarnessChoice, HarnessSettings
 from treadle.contracts.records import changed
 from treadle.contracts.text import clip, did_you_mean
 
-# A variable or a file that holds one of these is left out with a subscription.
-PROXY_MARKS = "{url}", "{token}"
-
 _COPILOT = {
     "COPILOT_HOME": "{state}",
     "COPILOT_AUTO_UPDATE": "false",
     "COPILOT_DISABLE_KEYTAR": "1",
     "COPILOT_GITHUB_TELEMETRY_DISABLED": "true",
-    "COPILOT_OFFLINE": "{proxied}",
     "COPILOT_MODEL": "{model}",
+}
+_COPILOT_PROXY = {
+    "COPILOT_OFFLINE": "true",
     "COPILOT_PROVIDER_BASE_URL": "{url}/v1",
     "COPILOT_PROVIDER_API_KEY": "{token}",
     "COPILOT_PROVIDER_MAX_PROMPT_TOKENS": "{context_window}",
 }
 _COPILOT_HOSTS = "api.github.com", "*.githubcopilot.com"
+_CODEX_CONFIG = """{"model": "{model}", "model_context_window": {context_window},
+"model_providers": {"treadle": {"name": "Treadle", "base_url": "{url}/v1", "wire_api": "responses",
+"env_key": "TREADLE_PROXY_KEY"}}}"""
+_GEMINI_SETTINGS = """{"security": {"auth": {"selectedType": "gemini-api-key"}},
+"privacy": {"usageStatisticsEnabled": false}, "general": {"enableAutoUpdate": false}}"""
 
 PRESETS = {
     harness.name: harness
@@ -31,6 +35,7 @@ PRESETS = {
             ("copilot-runtime",),
             protocol="copilot",
             env=_COPILOT,
+            proxy_env=_COPILOT_PROXY,
             keep=("session-state/*",),
             login="COPILOT_GITHUB_TOKEN",
             allow_hosts=_COPILOT_HOSTS,
@@ -40,6 +45,7 @@ PRESETS = {
             "copilot_cli",
             ("copilot", "--acp"),
             env=_COPILOT,
+            proxy_env=_COPILOT_PROXY,
             keep=("session-state/*",),
             login="COPILOT_GITHUB_TOKEN",
             allow_hosts=_COPILOT_HOSTS,
@@ -51,7 +57,16 @@ PRESETS = {
             env={
                 "CLAUDE_CONFIG_DIR": "{state}",
                 "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+                "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
+                # It would end its turn to wait for one.
+                "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
+                "ENABLE_TOOL_SEARCH": "false",
                 "ANTHROPIC_MODEL": "{model}",
+            },
+            proxy_env={
+                # A line of its system prompt that changes, and so would defeat a provider's cache.
+                "CLAUDE_CODE_ATTRIBUTION_HEADER": "0",
+                "CLAUDE_CODE_MAX_CONTEXT_TOKENS": "{context_window}",
                 "ANTHROPIC_BASE_URL": "{url}",
                 "ANTHROPIC_API_KEY": "{token}",
             },
@@ -63,14 +78,34 @@ PRESETS = {
         HarnessChoice(
             "codex",
             ("codex-acp",),
-            env={"CODEX_HOME": "{state}"},
+            env={
+                "CODEX_HOME": "{state}",
+                "NO_BROWSER": "1",
+                # Its own sandbox cannot start inside Treadle's.
+                "INITIAL_AGENT_MODE": "agent-full-access",
+            },
+            proxy_env={
+                "MODEL_PROVIDER": "treadle",
+                "TREADLE_PROXY_KEY": "{token}",
+                "CODEX_CONFIG": _CODEX_CONFIG,
+            },
             keep=("sessions/*",),
             install="npm install --global @agentclientprotocol/codex-acp",
         ),
         HarnessChoice(
             "gemini",
             ("gemini", "--acp"),
-            env={"GEMINI_CLI_HOME": "{state}"},
+            env={
+                "GEMINI_CLI_HOME": "{state}",
+                "GEMINI_CLI_NO_RELAUNCH": "true",
+                "GEMINI_CLI_TRUST_WORKSPACE": "true",
+                "GEMINI_MODEL": "{model}",
+            },
+            proxy_env={
+                "GEMINI_API_KEY": "{token}",
+                "GOOGLE_GEMINI_BASE_URL": "{url}",
+            },
+            files={".gemini/settings.json": _GEMINI_SETTINGS},
             keep=(".gemini/tmp/*", ".gemini/projects.json"),
             install="npm install --global @google/gemini-cli",
         ),
@@ -94,7 +129,7 @@ def choose(name: str, settings: Mapping[str, HarnessSettings]) -> HarnessChoice:
             "[harnesses.NAME] with its command."
         )
     own, place = settings.get(name, HarnessSettings()), f"treadle.toml: harnesses.{name}"
-    base = PRESETS.get(name) or HarnessChoice(name, (), env=_PLAIN)
+    base = PRESETS.get(name) or HarnessChoice(name, (), proxy_env=_PLAIN)
     command, login = own.command or base.command, own.login or base.login
     if not command or not command[0].strip():
         raise BadInput(f'{place}: needs a command, such as: command = ["my-agent", "--acp"]')
@@ -109,15 +144,10 @@ def choose(name: str, settings: Mapping[str, HarnessSettings]) -> HarnessChoice:
     if not all(path.startswith(("/", "~/")) for path in own.readable):
         raise BadInput(f'{place}.readable: each must start with "/" or "~/".')
 
-    def usable(texts: Mapping[str, str]) -> dict[str, str]:
-        marks = PROXY_MARKS if own.subscription else ()
-        return {key: it for key, it in texts.items() if not any(mark in it for mark in marks)}
-
     return changed(
         base,
         command=command,
-        env=usable({**base.env, **own.env}),
-        files=usable(base.files),
+        env={**base.env, **own.env},
         readable=own.readable,
         keep=own.keep or base.keep,
         login=login if own.subscription else None,

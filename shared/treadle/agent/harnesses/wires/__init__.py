@@ -1,0 +1,110 @@
+"""The model APIs that the proxy speaks to a harness, one to a file.
+
+Each reads a request into the form that belongs to no provider, so any harness can use any model.
+"""
+
+from base64 import b64decode
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any, Protocol
+
+import msgspec
+
+from treadle.agent.pictures import image_of
+from treadle.contracts.models import (
+    ChatMessage,
+    Image,
+    Reply,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+    UserText,
+)
+from treadle.contracts.records import Record, changed
+
+Json = dict[str, Any]
+NOT_TEXT = "[A file that is not text.]"
+# Harnesses know an overflow by these words, and then compact their conversation.
+TOO_LONG = "prompt is too long: it exceeds the maximum context length of this model"
+NO_ARGUMENTS: Json = {"type": "object", "properties": {}}
+
+
+class Ask(Record, frozen=True):
+    system: str
+    messages: list[ChatMessage]
+    tools: list[ToolSpec]
+    most_output: int | None = None
+    freeform: frozenset[str] = frozenset()  # the tools that take plain text
+
+
+class Wire(Protocol):
+    KEEP_ALIVE: bytes
+
+    def read(self, body: Json) -> Ask: ...
+
+    def whole(self, ask: Ask, reply: Reply, model: str) -> Json: ...
+
+    def events(self, whole: Json) -> Iterator[bytes]: ...
+
+    def error(self, message: str) -> Json: ...
+
+
+def text_of(content: str | Iterable[Json] | None) -> str:
+    if content is None or isinstance(content, str):
+        return content or ""
+    return "\n\n".join(part.get("text", NOT_TEXT) for part in content)
+
+
+def result_of(call_id: str, content: str | list[Json] | None, is_error: bool = False) -> ToolResult:
+    return ToolResult(call_id, text_of(content), is_error, _picture_in(content))
+
+
+def add_user_part(messages: list[ChatMessage], content: str | list[Json] | None) -> None:
+    """Where an API's results hold only text, a tool's picture follows as the user's."""
+    if messages and isinstance(last := messages[-1], ToolResult) and not last.image:
+        messages[-1] = changed(last, image=_picture_in(content))
+    messages.append(UserText(text_of(content)))
+
+
+def _picture_in(content: str | list[Json] | None) -> Image | None:
+    for part in content if isinstance(content, list) else ():
+        held = part.get("source") or part.get("inlineData") or part.get("image_url") or ""
+        text = held if isinstance(held, str) else held.get("data") or held.get("url", "")
+        with suppress(ValueError):
+            if text and (image := image_of(b64decode(text.rpartition(",")[2], validate=True))):
+                return image
+    return None
+
+
+def tool_of(declared: Json, schema: Json | None) -> ToolSpec:
+    return ToolSpec(declared["name"], declared.get("description") or "", schema or NO_ARGUMENTS)
+
+
+def freeform_tool(declared: Json) -> ToolSpec:
+    """Only OpenAI has tools that take plain text, so the model is offered one with one argument."""
+    form = declared.get("format", {})
+    grammar = form.get("grammar", form).get("definition")
+    about = f"The tool's text, in this grammar:\n{grammar}" if grammar else "The tool's text."
+    properties = {"input": {"type": "string", "description": about}}
+    return tool_of(declared, {"type": "object", "properties": properties, "required": ["input"]})
+
+
+def freeform_call(call_id: str, name: str, text: str) -> ToolCall:
+    return ToolCall(call_id, name, as_text({"input": text}))
+
+
+def freeform_text(call: ToolCall) -> str:
+    return str(arguments_of(call).get("input", ""))
+
+
+def arguments_of(call: ToolCall) -> Json:
+    return msgspec.json.decode(call.arguments.strip() or "{}", type=Json)
+
+
+def as_text(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def event(data: Json, *, named: bool = False) -> bytes:
+    name = f"event: {data['type']}\n" if named else ""
+    return b"%bdata: %b\n\n" % (name.encode(), msgspec.json.encode(data))

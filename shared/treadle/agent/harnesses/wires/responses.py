@@ -1,0 +1,100 @@
+"""OpenAI's responses, with the whole conversation in each request."""
+
+import time
+from collections.abc import Iterator
+from itertools import count
+from secrets import token_hex
+
+from treadle.agent.harnesses import wires
+from treadle.agent.harnesses.wires import Ask, Json, chat, event, text_of
+from treadle.contracts.models import ChatMessage, Reply, Tokens, ToolCall
+
+KEEP_ALIVE = event({"type": "keepalive"}, named=True)
+error = chat.error
+
+
+def read(body: Json) -> Ask:
+    if body.get("previous_response_id"):
+        raise ValueError("no response is stored, so send the whole conversation")
+    system, given = [body.get("instructions") or ""], body["input"]
+    messages: list[ChatMessage] = []
+    for item in [{"role": "user", "content": given}] if isinstance(given, str) else given:
+        kind = item.get("type", "message")
+        if kind in ("function_call", "custom_tool_call"):
+            last = messages[-1] if messages else None
+            reply = last if isinstance(last, Reply) and messages.pop() else Reply()
+            messages.append(Reply(reply.text, (*reply.calls, _call(item))))
+        elif kind in ("function_call_output", "custom_tool_call_output"):
+            messages.append(wires.result_of(item["call_id"], item["output"]))
+        elif kind != "message":
+            continue
+        elif item["role"] == "assistant":
+            messages.append(Reply(text_of(item["content"])))
+        elif item["role"] == "user" or messages:
+            wires.add_user_part(messages, item["content"])
+        else:
+            system.append(text_of(item["content"]))
+    declared = body.get("tools") or ()
+    tools = [wires.tool_of(it, it.get("parameters")) for it in declared if it["type"] == "function"]
+    freeform = [wires.freeform_tool(it) for it in declared if it["type"] == "custom"]
+    return Ask(
+        "\n\n".join(filter(None, system)),
+        messages,
+        [*tools, *freeform],
+        body.get("max_output_tokens"),
+        frozenset(it.name for it in freeform),
+    )
+
+
+def _call(item: Json) -> ToolCall:
+    if item["type"] == "custom_tool_call":
+        return wires.freeform_call(item["call_id"], item["name"], item["input"])
+    return ToolCall(item["call_id"], item["name"], item["arguments"])
+
+
+def whole(ask: Ask, reply: Reply, model: str) -> Json:
+    output: list[Json] = []
+    if reply.text:
+        content = [{"type": "output_text", "text": reply.text, "annotations": []}]
+        output.append({"type": "message", "role": "assistant", "content": content})
+    for call in reply.calls:
+        made = {"type": "function_call", "arguments": call.arguments}
+        if call.name in ask.freeform:
+            made = {"type": "custom_tool_call", "input": wires.freeform_text(call)}
+        output.append(made | {"call_id": call.id, "name": call.name})
+    tokens = reply.tokens or Tokens()
+    return {
+        "id": f"resp_{token_hex(12)}",
+        "object": "response",
+        "created_at": int(time.time()),
+        "model": model,
+        "status": "completed",
+        "output": [it | {"id": f"item_{token_hex(12)}", "status": "completed"} for it in output],
+        "usage": {
+            "input_tokens": tokens.input,
+            "input_tokens_details": {"cached_tokens": tokens.cache_read},
+            "output_tokens": tokens.output,
+            "output_tokens_details": {"reasoning_tokens": 0},
+            "total_tokens": tokens.input + tokens.output,
+        },
+    }
+
+
+def events(whole: Json) -> Iterator[bytes]:
+    numbers = count()
+
+    def named(kind: str, **fields: object) -> bytes:
+        data = {"type": f"response.{kind}", "sequence_number": next(numbers), **fields}
+        return event(data, named=True)
+
+    yield named("created", response=whole | {"status": "in_progress", "output": [], "usage": None})
+    for index, item in enumerate(whole["output"]):
+        parts = item.get("content", ())
+        start = item | {"content": []} if parts else item
+        yield named("output_item.added", output_index=index, item=start)
+        for part in parts:
+            at = {"item_id": item["id"], "output_index": index, "content_index": 0}
+            yield named("content_part.added", part=part | {"text": ""}, **at)
+            yield named("output_text.delta", delta=part["text"], logprobs=[], **at)
+        yield named("output_item.done", output_index=index, item=item)
+    yield named("completed", response=whole)
