@@ -144,6 +144,9 @@ class Conversations(Protocol):
         Forbidden (they are in no project).
         """
 
+    async def checked(self, origin: Origin) -> Origin:
+        """As it stands now. Raises Unauthenticated or Forbidden, as `accept` would."""
+
     async def standing(self, conversation: str, key: str) -> Standing | None: ...
 
     async def stop(self, conversation: str) -> int:
