@@ -30,10 +30,6 @@ need_node_packages() {
     cp "$1/package-lock.json" "$1/node_modules/.installed"
 }
 
-need_harnesses() {
-    need_node_packages scripts/harness_tools
-}
-
 need_mcp_conformance() {
     need_node
     need_node_packages scripts/mcp_conformance
