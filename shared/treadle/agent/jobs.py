@@ -31,11 +31,14 @@ class Background:
         self._heard = 0.0
         self._complaints = ""
         self.task = asyncio.create_task(self._run(workspace, command, seconds))
+        # A failure to start is raised by `check`, and is of no interest if that is never called.
+        self.task.add_done_callback(lambda task: task.cancelled() or task.exception())
 
-    async def stop(self) -> None:
+    def stop(self) -> "asyncio.Task[None]":
+        """Wait for the task that it returns."""
         if not self.task.cancelling():  # a second cancel would cut its clean-up short
             self.task.cancel()
-        await asyncio.wait([self.task])
+        return self.task
 
     def news(self) -> str:
         """In whole lines where it can be, as half of a secret would not be redacted."""
@@ -77,8 +80,7 @@ class Background:
             if self._printed > MOST_PRINTED_BYTES:
                 self.ending = f"was stopped, as it printed over {MOST_PRINTED_BYTES >> 20} MiB"
                 self.failed = True
-                if not self.task.cancelling():
-                    self.task.cancel()
+                self.stop()
                 return
 
 
@@ -103,7 +105,7 @@ async def check(turn: Turn, number: int, seconds: float, *, stop: bool) -> Answe
         return Answer(text, is_error=not stop, job=Job(number, running=False))
     await asyncio.wait([job.task], timeout=min(seconds, turn.agent.command_seconds))
     if stop:
-        await job.stop()
+        await asyncio.wait([job.stop()])
     running = not job.task.done()
     if not (running or job.task.cancelled()):
         job.task.result()  # a sandbox that cannot start is no tool error

@@ -58,7 +58,7 @@ class BuiltinAgent:
             return over.outcome
         finally:
             if turn.jobs:
-                await asyncio.gather(*(job.stop() for job in turn.jobs.values()))
+                await asyncio.wait([job.stop() for job in turn.jobs.values()])
         return Paused()
 
 

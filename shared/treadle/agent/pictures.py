@@ -27,7 +27,7 @@ def kind_of(start: bytes) -> ImageType | None:
 
 
 def image_of(data: bytes) -> Image | None:
-    import imagesize
+    import imagesize  # type: ignore[import-untyped]
 
     if not (kind := kind_of(data)):
         return None

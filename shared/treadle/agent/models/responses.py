@@ -158,7 +158,7 @@ def _reply_items(exchange: Exchange, dialect: Dialect) -> list[Item]:
     while items and _is_thought(items[-1]):
         items.pop()
     if not items and (text := or_else(reply.text, "" if answered else NO_TEXT)):
-        items.append({"role": "assistant", "content": text})
+        items.append({"type": "message", "role": "assistant", "content": text})
     return [*items, *calls]
 
 
