@@ -9,7 +9,7 @@ from treadle.contracts.text import inert
 
 TONES = {
     "good": "succeeded merged passed approved confirmed answered accepted done",
-    "busy": "running preparing reviewing queued checking landing merging active",
+    "busy": "running preparing reviewing queued checking landing publishing merging active",
     "attention": "waiting open proposed manual sent_back",
     "bad": "failed rejected",
 }
