@@ -111,8 +111,10 @@ class Crowd:
         return (await self._call("POST", n, "messages", json={"text": TEXT}))["number"]
 
     async def reply(self, n, number):
-        (line,) = (await self._call("GET", n, "news", params={"cursor": number}))["messages"]
-        assert (line["kind"], line["answers"]) == ("reply", number), line
+        news = {"messages": [], "next_cursor": number}
+        while not (ends := [it for it in news["messages"] if it["answers"] == number]):
+            news = await self._call("GET", n, "news", params={"cursor": news["next_cursor"]})
+        assert ends[0]["kind"] == "reply", ends
 
     async def ask(self, n):
         await self.reply(n, await self.send(n))

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pexpect
 import pytest
@@ -123,3 +124,7 @@ def test_beside_a_server_and_against_it(tmp_path):
             1,
             1,
         ]
+        with ThreadPoolExecutor(1) as thread:  # a follower does not hold up the server's end
+            following = thread.submit(owner.get, "/chat/quiet/news")
+            treadle("chat", "--list", **remote)
+            assert server.stop() == 0 and following.result()["messages"] == []

@@ -63,7 +63,10 @@ async def test_no_file_passes_through_a_link_out_of_the_workspace(tmp_path):
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)
-@given(st.text(max_size=300) | st.sampled_from(["..", ".git", "a/..", "𝐀" * 200 + ".𝐀" * 50]))
+@given(
+    st.text(max_size=300)
+    | st.sampled_from(["..", ".git", "a/..", "\U0001d400" * 99 + "." + "é" * 200])
+)
 def test_any_name_makes_a_plain_path(name):
     folder, file = path_for("in", name).split("/")
     assert folder == "in" and file[0] != "." and file.isprintable() and len(file.encode()) < 255

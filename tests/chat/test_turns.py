@@ -53,12 +53,12 @@ async def test_a_message_that_comes_twice_gets_one_turn_and_one_reply(tmp_path):
     async with chatting(tmp_path) as chat:
         chat.catch_deliveries()
         origin = in_room(chat.admin)
-        taken = await asyncio.gather(*(chat.accept(origin, "hi", "a/b#?") for _ in range(3)))
+        taken = await asyncio.gather(*(chat.accept(origin, "hi\ud83d", "a/b#?") for _ in range(3)))
         await chat.quiet()
         taken.append(await chat.accept(origin, "hi", "a/b#?"))
         await chat.quiet()
         assert sorted(it.repeat for it in taken) == [False, True, True, True]
-        assert said(chat.delivered) == [("reply", "Heard: hi")]
+        assert said(chat.delivered) == [("reply", "Heard: hi?")]
         assert len(chat.model.requests) == len(chat.typing) == 1
 
 
@@ -108,19 +108,19 @@ async def test_after_a_crash_in_mid_turn_there_is_one_reply_and_no_repeated_comm
 
     def respond(request):
         if not request.replies:
-            return call("exec", command="echo once >> log")
+            return call("exec", command="echo once >> inbox/1-1/log")
         assert gate.wait(60)
         return say("Done.")
 
     async with chatting(tmp_path, respond) as chat:
-        await chat.send("go"), await chat.send("and then")
+        await chat.send("go", files=(ops.Upload("log", b"new\n"),)), await chat.send("and then")
         await until(lambda: len(chat.model.requests) == 2)
     gate.set()
     async with chatting(tmp_path, respond) as chat:
         await until(lambda: chat.model.requests)
         await chat.quiet()
         assert [it.answers for it in await chat.history()] == [None, None, 1, 2]
-        assert (chat.workspace() / "log").read_text() == "once\n"
+        assert (chat.workspace() / "inbox/1-1/log").read_text() == "new\nonce\n"
 
 
 async def test_stop_ends_the_turn_drops_the_queue_and_keeps_the_history(tmp_path):

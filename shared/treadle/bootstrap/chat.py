@@ -69,7 +69,10 @@ class WiredChat:
         drafts = Drafts(records.notify)
         self.drafting = drafts.drafting
         self.routes = [*assistant.routes, *Calls(assistant, self._tools).routes]
-        service.add(ChatOperations(assistant, drafts).operations)
+        longest_wait = ports.settings.server.max_stream_seconds
+        operations = ChatOperations(assistant, drafts, longest_wait)
+        self.end_waits = operations.end_waits
+        service.add(operations.operations)
         engine.agenthost.chat = self
 
     def add_tools(self, tools: Iterable[ChatTool]) -> None:

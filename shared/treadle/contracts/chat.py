@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Meta
 
 from treadle.contracts.access import Location
-from treadle.contracts.api import Caller, Cursor, Name, Operation, PageSize
+from treadle.contracts.api import Caller, Cursor, Name, Operation, PageSize, Scope
 from treadle.contracts.channel import Place
 from treadle.contracts.errors import TooLarge
 from treadle.contracts.graph import Spec
@@ -28,6 +28,7 @@ NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 MOST_TEXT = 100_000  # characters in one message
 MOST_FILES = 10  # on one message
 MOST_FILE_BYTES = 20_000_000
+ACTING_SCOPES: frozenset[Scope] = frozenset(("read", "write"))
 
 InputKind = Literal["person", "schedule", "heartbeat", "subagent"]
 # `reply` ends a turn, and `failure` ends one that could not be answered. `note` is said on the way.
@@ -74,7 +75,7 @@ class Origin(Record, frozen=True):
     @property
     def acting(self) -> Caller:
         """The sender, as a model acts for them. Without `approve`, no run merges unasked."""
-        return Caller(self.sender.principal, self.sender.scopes & {"read", "write"})
+        return Caller(self.sender.principal, self.sender.scopes & ACTING_SCOPES)
 
     def may_show(self, project: str) -> bool:
         """Whether all who read the conversation, and so its model, may learn of this project."""
@@ -82,7 +83,8 @@ class Origin(Record, frozen=True):
 
 
 def named_origin(caller: Caller, name: str, project: str | None = None) -> Origin:
-    id, sender = conversation_named(caller.principal, name), Caller(caller.principal, caller.scopes)
+    id = conversation_named(caller.principal, name)
+    sender = Caller(caller.principal, ACTING_SCOPES if caller.operator else caller.scopes)
     return Origin(id, sender, project=project, title=name.lower())
 
 

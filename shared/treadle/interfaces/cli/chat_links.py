@@ -16,6 +16,7 @@ from treadle.contracts.api import LOCAL_PROJECT, Caller, In, Operation, Out
 from treadle.contracts.errors import BadInput
 from treadle.contracts.identity import SCOPES
 from treadle.interfaces.cli.connection import is_remote, named_project, within
+from treadle.interfaces.cli.output import tell
 from treadle.interfaces.client.table import request_of
 
 STOP_SECONDS = 10
@@ -68,13 +69,18 @@ async def linked(name: str, *, talks: bool) -> AsyncIterator[Link]:
         switchboard = local.host.conversations
         if talks:
             switchboard.watch(only=chat.conversation_named(owner.principal, name))
-        with suspending_unlocked(local.engine):
-            yield Link(
-                name,
-                partial(local.service.call, owner),
-                {"project": LOCAL_PROJECT, "repo": _repository()},
-                lambda: switchboard.busy or bool(local.host.active_runs()),
-            )
+        link = Link(
+            name,
+            partial(local.service.call, owner),
+            {"project": LOCAL_PROJECT, "repo": _repository()},
+            lambda: switchboard.busy or bool(local.host.active_runs()),
+        )
+        try:
+            with suspending_unlocked(local.engine):
+                yield link
+        finally:
+            if local.host.active_runs():
+                tell("A run stops with this command, and loses nothing. Go on with: treadle resume")
 
 
 def _repository() -> str | None:

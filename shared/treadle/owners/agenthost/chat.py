@@ -5,12 +5,17 @@ from typing import Protocol
 
 from msgspec.structs import astuple
 
-from treadle.contracts.messages import MOST_REPLY_BYTES, ChatTurnFinished, TurnFinished
+from treadle.contracts.messages import (
+    MOST_REPLY_BYTES,
+    ChatTurnFinished,
+    TurnFinished,
+    TurnRequested,
+)
 from treadle.contracts.models import Listener
 from treadle.contracts.records import changed
 from treadle.contracts.store import Blobs
 from treadle.contracts.text import clip
-from treadle.contracts.turns import AnyOutcome, Completed, Replied
+from treadle.contracts.turns import AnyOutcome, Completed, Intended, Replied
 from treadle.contracts.workspaces import Place
 from treadle.owners.agenthost.session import SessionLog
 
@@ -24,6 +29,15 @@ class ChatHost(Protocol):
 
     def drafting(self, run: str, session: str) -> AbstractContextManager[Listener]:
         """Takes the text of the session's replies as it is written."""
+
+
+async def deliver_files(
+    host: ChatHost, request: TurnRequested, log: SessionLog, place: Place, blobs: Blobs
+) -> None:
+    """Not again after a crash, once the agent may have changed them."""
+    if request.files and not any(isinstance(step, Intended) for step in log.new_steps):
+        for path, blob in request.files.items():
+            await host.put_file(place, path, await blobs.get(blob))
 
 
 async def chat_report(

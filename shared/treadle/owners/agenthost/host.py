@@ -50,7 +50,7 @@ from treadle.contracts.turns import (
     failure_of,
 )
 from treadle.contracts.workspaces import Workspace, Workspaces
-from treadle.owners.agenthost.chat import ChatHost, chat_report
+from treadle.owners.agenthost.chat import ChatHost, chat_report, deliver_files
 from treadle.owners.agenthost.command import run_command
 from treadle.owners.agenthost.opening import begin
 from treadle.owners.agenthost.session import JOURNAL_SECONDS, SessionHead, SessionLog, read_steps
@@ -198,8 +198,7 @@ class AgentHost:
                 if not (workspace := await self._workspace(request, log)):
                     return Failed("The workspace was deleted in the middle of the turn.")
                 if agent and self.chat and request.acts_for:
-                    for path, blob in request.files.items():
-                        await self.chat.put_file(workspace.place, path, await self._blobs.get(blob))
+                    await deliver_files(self.chat, request, log, workspace.place, self._blobs)
                     with self.chat.drafting(request.run, request.session) as log.listener:
                         return await self._harness(agent, log, workspace)
                 if agent:

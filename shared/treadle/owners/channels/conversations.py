@@ -1,5 +1,6 @@
 """Takes inputs in, starts their turns in order, and hears how those end."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -70,7 +71,10 @@ class Assistant:
         _require_fit(inbound)
         origin, id = await self.checked(inbound.origin), inbound.origin.conversation
         scheduled = inbound.kind != "person"
-        waiting = Waiting(changed(inbound, origin=origin), await self.around.pin(), scheduled)
+        text = inbound.text.encode(errors="replace").decode()  # a platform may cut an emoji in two
+        waiting = Waiting(
+            changed(inbound, origin=origin, text=text), await self.around.pin(), scheduled
+        )
 
         async def rule(decision: Decision) -> Taken:
             if number := await self.records.receipt(id, inbound.key):
@@ -79,6 +83,7 @@ class Assistant:
             return Taken(id, rules.accept(decision, waiting), repeat=False)
 
         taken: Taken = await self.records.decide(id, rule)
+        await asyncio.sleep(0)  # a turn that starts at once then shares this fsync
         await self._store.flush()
         return taken
 

@@ -1,6 +1,7 @@
 """The chat operations. A name leads only to its caller's own conversation."""
 
 import asyncio
+import math
 import os
 import time
 from contextlib import suppress
@@ -21,7 +22,8 @@ NEWS_AT_ONCE = 50
 
 
 class ChatOperations:
-    def __init__(self, assistant: Assistant, drafts: Drafts) -> None:
+    def __init__(self, assistant: Assistant, drafts: Drafts, longest_wait: float | None) -> None:
+        self._longest_wait = longest_wait or math.inf
         self._assistant, self._records, self._drafts = assistant, assistant.records, drafts
         self._store, self._blobs = assistant.records.store, assistant.around.blobs
         self.operations = [
@@ -34,9 +36,9 @@ class ChatOperations:
         ]
 
     async def send(self, caller: Caller, request: chat.SendChat) -> chat.Taken:
-        if "write" not in caller.scopes:
-            raise Forbidden('chat.send needs a token with the scope "write".')
         origin = chat.named_origin(caller, request.conversation, request.project)
+        if "write" not in origin.sender.scopes:
+            raise Forbidden('chat.send needs a token with the scope "write".')
         origin = await self._assistant.checked(changed(origin, repository=request.repo))
         files = [await chat.stored_file(self._blobs, it.name, it.content) for it in request.files]
         key = caller.request_id or os.urandom(12).hex()
@@ -56,27 +58,35 @@ class ChatOperations:
         return chat.ChatPage(found.messages, str(start + 1), start > 0)
 
     async def follow(self, caller: Caller, request: chat.FollowChat) -> chat.ChatNews:
-        id = conversation_named(caller.principal, request.conversation)
-        deadline, waited = time.monotonic() + request.seconds, False
-        service = self._assistant.around.service
+        id, began = conversation_named(caller.principal, request.conversation), time.monotonic()
+        mark = (
+            self._assistant.around.service.access_mark
+        )  # it moves if another host may have written
+
+        def left() -> float:
+            return began + min(request.seconds, self._longest_wait) - time.monotonic()
+
         with self._records.watch(id) as changes:
+            first = mark()
             while True:
                 changes.clear()
-                seen = service.access_mark()
-                news = await self._news(id, int(request.cursor or 0))
-                left = deadline - time.monotonic()
-                if news.messages or request.mark not in (None, news.mark) or left <= 0:
+                seen, news = mark(), await self._news(id, int(request.cursor or 0))
+                if news.messages or request.mark not in (None, news.mark) or left() <= 0:
                     break
-                waited = True
-                # The mark moves whenever another host may have written.
-                while left > 0 and not changes.is_set():
+                while True:
                     with suppress(TimeoutError):
-                        async with asyncio.timeout(min(left, LOOK_SECONDS)):
+                        async with asyncio.timeout(min(left(), LOOK_SECONDS)):
                             await changes.wait()
-                    left = deadline - time.monotonic() if service.access_mark() == seen else 0
-        if waited and (news.messages or news.draft):
-            await self._assistant.around.admit(caller.principal)
+                    if changes.is_set() or left() <= 0 or mark() != seen:
+                        break
+        if seen != first:  # they may have lost their access while they waited
+            with suppress(Forbidden):  # their own messages stay theirs to read
+                await self._assistant.around.admit(caller.principal)
         return news
+
+    def end_waits(self) -> None:
+        """For a server that is stopping."""
+        self._longest_wait = 0
 
     async def mine(self, caller: Caller, request: chat.ListChats) -> chat.ChatList:
         index, found = person_partition(caller.principal), []
