@@ -170,6 +170,12 @@ class Slack(Platform):
             case "chat.update":
                 self._write(self.post(given["ts"]), given)
                 return {"ts": given["ts"]}
+            case "conversations.history" | "conversations.replies" if "latest" not in given:
+                where = given["channel"], given.get("ts")
+                shown = [p for p in self.posts if (p.room, p.thread) == where and not p.only_for]
+                shown = (shown if where[1] else shown[::-1])[: int(given.get("limit", 100))]
+                listed = [{"ts": p.id, "blocks": self._blocks.get(p.id, [])} for p in shown]
+                return {"messages": listed}
             case "conversations.replies":
                 post = self.post(given["latest"])
                 parent = [{"ts": post.thread, "text": "The first."}] if post.thread else []

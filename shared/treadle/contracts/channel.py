@@ -134,6 +134,9 @@ class Channel(Protocol):
     async def send(self, place: Place, part: str, key: str, buttons: Sequence[Button] = ()) -> str:
         """Returns the message's id. Where it can, the platform drops a repeat of `key`."""
 
+    async def has_sent(self, place: Place, key: str) -> bool:
+        """Asked before a `send` that may be a repeat. False if that cannot be known."""
+
     async def send_file(self, place: Place, file: File, key: str) -> None: ...
 
     async def remove_buttons(self, place: Place, message: str) -> None: ...

@@ -115,6 +115,9 @@ class Webhook:
         await self._post("message", _address(place) | fields)
         return _id(key)
 
+    async def has_sent(self, place: Place, key: str) -> bool:
+        return False  # the receiver drops a repeat
+
     async def send_file(self, place: Place, file: File, key: str) -> None:
         await self._post(
             "file", {**_address(place), "id": _id(key), **msgspec.structs.asdict(file)}

@@ -121,6 +121,9 @@ class Discord:
         }
         return str((await self._api.call("POST", _MESSAGES, _ids(place), json=body))["id"])
 
+    async def has_sent(self, place: Place, key: str) -> bool:
+        return False  # Discord drops a repeat by its nonce
+
     async def send_file(self, place: Place, file: File, key: str) -> None:
         upload = discord.File(BytesIO(file.data), remote.header_safe(file.name))
         with handle_message_parameters(file=upload, nonce=_nonce(place, f"file:{key}")) as given:

@@ -1,6 +1,7 @@
 """One Slack app in one workspace."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qs
 
@@ -22,7 +23,7 @@ from treadle.contracts.channel import (
     SlackSettings,
     Undeliverable,
 )
-from treadle.contracts.errors import BadInput
+from treadle.contracts.errors import BadInput, Overloaded
 from treadle.contracts.hooks import HookReply, HookRequest
 from treadle.platforms.chat import inbound, remote
 from treadle.platforms.chat.adapters.slack.api import answer
@@ -32,6 +33,7 @@ from treadle.platforms.chat.adapters.slack.socket_mode import QUIET, Socket
 from treadle.platforms.chat.adapters.slack.status import SHOWN_SECONDS, Statuses
 
 LABEL_LENGTH = 75
+HISTORY_READ = 500  # the latest messages of a room, or the first of a thread
 _NO_MENTIONS: dict[str, Any] = {"parse": "none", "link_names": False}
 
 
@@ -122,7 +124,8 @@ class Slack:
     async def send(self, place: Place, part: str, key: str, buttons: Sequence[Button] = ()) -> str:
         # Without `verbatim`, Slack turns a plain @here in a block into a mention.
         text = {"type": "mrkdwn", "text": part, "verbatim": True}
-        blocks: list[dict[str, Any]] = [{"type": "section", "text": text, "expand": True}]
+        section = {"type": "section", "block_id": key, "text": text, "expand": True}
+        blocks: list[dict[str, Any]] = [section]
         if buttons:
             elements = [_button(*numbered) for numbered in enumerate(buttons)]
             blocks.append({"type": "actions", "elements": elements})
@@ -138,6 +141,19 @@ class Slack:
         sent = await answer(call)
         await self._statuses.clear(place)
         return str(sent["ts"])
+
+    async def has_sent(self, place: Place, key: str) -> bool:
+        """Slack has no idempotency key, so the key is the id of the message's first block."""
+        client, where = self._client, dict[str, Any](channel=place.room, limit=HISTORY_READ)
+        with suppress(Undeliverable, Overloaded):  # not every app may read every room, or often
+            found = await answer(
+                client.conversations_replies(ts=place.thread, **where)
+                if place.thread
+                else client.conversations_history(**where)
+            )
+            blocks = (block for old in found["messages"] for block in old.get("blocks", ()))
+            return any(block.get("block_id") == key for block in blocks)
+        return False
 
     async def send_file(self, place: Place, file: File, key: str) -> None:
         if not file.data:

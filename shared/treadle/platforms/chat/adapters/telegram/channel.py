@@ -155,6 +155,9 @@ class Telegram:
         )
         return str((await self._api.call(method)).message_id)
 
+    async def has_sent(self, place: Place, key: str) -> bool:
+        return False  # a bot cannot read what it has sent
+
     async def send_file(self, place: Place, file: File, key: str) -> None:
         document = types.BufferedInputFile(file.data, remote.header_safe(file.name))
         await self._api.call(methods.SendDocument(**_address(place), document=document))
