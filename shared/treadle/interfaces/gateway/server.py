@@ -47,6 +47,7 @@ class Server:
             finally:  # while requests under way still have their storage
                 self._listener.stop()
                 self._gateway.streams.close()
+                self.local.chat.end_waits()
                 await serving
 
     async def _work(self) -> None:
