@@ -1,9 +1,10 @@
 import json
+import threading
 
 import pexpect
 import pytest
 
-from tests.support.cli import finish
+from tests.support.cli import eventually, finish
 from tests.support.model_server import by_step, call, say
 from tests.support.server import serving
 
@@ -44,7 +45,7 @@ def test_the_same_on_a_server(tmp_path_factory, at_terminal, agent):
         server.model.respond = agent
         server.owner.start_run(server.project(), TASK)
         assert agent.waiting.wait(90)
-        token = server.treadle("token", "create").out.strip()
+        token = server.owner.token
         there = {"TREADLE_URL": server.url, "TREADLE_TOKEN": token}
         follow_and_steer(at_terminal("attach", "work", **there), agent)
         assert "machine that holds it" in server.treadle("shell", "work", expect=2, **there).err
@@ -52,11 +53,20 @@ def test_the_same_on_a_server(tmp_path_factory, at_terminal, agent):
 
 def test_a_question_is_answered_there_and_attempts_are_followed(treadle, at_terminal):
     first = by_step(call("ask_user", question="Which colour?"), call("fail", reason="No paint."))
-    treadle.model.respond = lambda it: (
-        say("Done.") if "earlier attempt" in str(it.body) else first(it)
-    )
-    treadle.run(TASK, max_task_attempts=2)
-    assert "Which colour?" in treadle("attach", "work").err  # with no terminal, it does not wait
+    attached = threading.Event()
+
+    def respond(request):
+        assert attached.wait(90)
+        return say("Done.") if "earlier attempt" in str(request.body) else first(request)
+
+    treadle.model.respond = respond
+    run = treadle.start("run", treadle.graph(TASK, max_task_attempts=2))
+    eventually(lambda: treadle.model.requests)
+    piped = treadle.start("attach", "work")  # with no terminal, it ends when the run waits
+    assert piped.stdout.readline() == "== user\n"
+    attached.set()
+    assert "Which colour?" in finish(piped).err
+    finish(run, 3)
     terminal = at_terminal("attach", "work")
     terminal.expect_exact("Your answer")
     terminal.sendline("teal")

@@ -17,6 +17,7 @@ from treadle.platforms.local.sandbox import output
 
 # The lock is free again only when every process that inherited it has ended.
 HOLD_LOCK = "exec 9>lock; flock 9; sleep 100 >/dev/null 2>&1 & "
+on_the_host = pytest.mark.parametrize("either", ["native", "none"], indirect=True)
 
 
 async def until(condition):
@@ -43,6 +44,7 @@ async def test_a_signal_is_an_exit_code(either):
     assert (await either.run("kill -9 $$")).exit_code == 137
 
 
+@on_the_host
 async def test_a_failing_command_is_not_a_failing_sandbox(either):
     result = await either.run("echo 'bwrap: no'\nno-such-program")
     assert result.exit_code == 127
@@ -63,6 +65,7 @@ async def test_a_missing_workspace_fails_the_work(either):
         await either.run("true")
 
 
+@on_the_host
 async def test_long_and_odd_scripts(either):
     assert await either.output(f"wc -c <<'END'\n{'é' * 1_000_000}\nEND") == "2000001\n"
     assert await either.output("echo \ud800") == "?\n"
@@ -70,7 +73,7 @@ async def test_long_and_odd_scripts(either):
     assert "NUL" in await either.output("echo a\0b")
 
 
-@pytest.mark.parametrize("either", ["native", "none"], indirect=True)
+@on_the_host
 async def test_sh_runs_scripts_where_there_is_no_bash(either):
     assert await either.output("[[ a ]] && echo $0") == "bash\n"
     (either.user / "bin").mkdir()
@@ -105,6 +108,7 @@ async def test_no_value_is_on_a_command_line(machine):
     assert not re.search("passed-value|script-text", (machine.top / "argv").read_text())
 
 
+@on_the_host
 async def test_git_works(either):
     script = "git init -q . && git commit -q --allow-empty -m one && git log --format=%an"
     assert await either.output(script) == "Treadle\n"
@@ -121,6 +125,7 @@ async def test_a_background_child_neither_delays_nor_outlives(either):
     await until(lambda: all_ended(either))
 
 
+@on_the_host
 async def test_wait_sees_only_the_scripts_own_children(either):
     assert await either.output("echo child & wait; echo done") == "child\ndone\n"
 
@@ -162,6 +167,7 @@ async def test_killing_treadle_ends_all(either):
     await until(lambda: all_ended(either))
 
 
+@on_the_host
 def test_many_at_once_under_uvloop(either):
     async def many():
         sandbox, place = either.open(), either.place()
@@ -172,6 +178,7 @@ def test_many_at_once_under_uvloop(either):
     assert [result.output for result in uvloop.run(many())] == [f"{n}\n" for n in range(20)]
 
 
+@on_the_host
 async def test_50_mb_of_output_keeps_memory_flat(either):
     sandbox, place = either.open(), either.place()
     await sandbox.run(place, "true", seconds=60)

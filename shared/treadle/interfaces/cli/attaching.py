@@ -10,13 +10,13 @@ import click
 from treadle.contracts import operations as ops
 from treadle.contracts import sessions as api
 from treadle.contracts.errors import BadInput, Conflict, Forbidden, NotFound
+from treadle.contracts.gate_text import gate_report
 from treadle.contracts.runs import Gate, RunView
 from treadle.contracts.text import clip, did_you_mean
 from treadle.contracts.turns import Answered, Ran
 from treadle.interfaces.cli import options
 from treadle.interfaces.cli.connection import Connection, connected
 from treadle.interfaces.cli.deciding import what_next
-from treadle.interfaces.cli.describing import gate_report
 from treadle.interfaces.cli.driving import ask_while_open, at_terminal
 from treadle.interfaces.cli.output import show, show_json, tell
 from treadle.interfaces.cli.prompting import read_line
@@ -84,6 +84,7 @@ class Attachment:
         self._shown = 0  # steps of the session in hand
         self._cursor = "end"
         self._state = ""
+        self._was_driven = False
         self._offered: set[str] = set()
         self._typing: asyncio.Task[str] | None = None
 
@@ -102,7 +103,7 @@ class Attachment:
                     continue
                 if not await self._listen(max(rest, self._connection.refresh_seconds)):
                     return
-                stale = await self._has_news() or self._state != self._describe()
+                stale = await self._has_news() or self._was_driven != self._is_driven()
         finally:
             self._stop_listening()
 
@@ -121,8 +122,7 @@ class Attachment:
 
     async def _look(self) -> bool:
         """Whether to go on. The state is read before the steps, so that no last step is missed."""
-        connection = self._connection
-        driven = connection.is_driven(self._run)
+        connection, self._was_driven = self._connection, self._is_driven()
         self._run = await connection.call(ops.GET_RUN, run_id=self._run.run_id)
         if self._session:
             self._session = await _session(connection, self._run, self._name)
@@ -138,7 +138,7 @@ class Attachment:
             tell(f"-- {state}\n")
         if self._status() in ENDED or self._run.status in ENDED:
             return False
-        if self._interactive or driven or connection.is_driven(self._run):
+        if self._interactive or self._was_driven or self._is_driven():
             return True
         for gate in self._gates():
             tell(gate_report(gate))
@@ -157,6 +157,9 @@ class Attachment:
                     is_result = isinstance(step, Answered | Ran)
                     show((clip(text, RESULT_BYTES) if is_result else text).rstrip() + "\n")
 
+    def _is_driven(self) -> bool:
+        return self._connection.is_driven(self._run)
+
     def _status(self) -> str:
         return (self._session or self._run.tasks[self._task]).status
 
@@ -165,7 +168,7 @@ class Attachment:
         if self._status() in ENDED:
             error = None if self._session else run.tasks[self._task].error
             return f"{state}. {error}" if error else state
-        if run.status == "running" and not self._connection.is_driven(run):
+        if run.status == "running" and not self._is_driven():
             return f"{state}, but the run has stopped. Carry on with: treadle resume {run.run_id}"
         return state if run.status == "running" else f"{state}; the run: {run.status}"
 

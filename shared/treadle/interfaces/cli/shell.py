@@ -68,7 +68,7 @@ def shell(task: str, run: str | None, script: str | None) -> None:
         where = "with no sandbox" if spec.sandbox == "none" else "in the sandbox"
         tell(f"The workspace of {task}, {where}. Leave it with `exit`.")
         if spec.site.git:
-            tell("An edit is kept only if it is made while the agent is at work.")
+            tell("An edit is kept only if the agent is at work or suspended.")
         return await _converse(workspace, task)
 
     connected(command)
