@@ -20,7 +20,15 @@ from treadle.contracts.errors import (
 )
 from treadle.contracts.journal import Usage
 from treadle.contracts.messages import TurnRequested
-from treadle.contracts.models import ChatMessage, ModelChoice, ModelRequest, Models, Reply, Tokens
+from treadle.contracts.models import (
+    ChatMessage,
+    ModelChoice,
+    ModelRequest,
+    Models,
+    Reply,
+    Tokens,
+    images_in,
+)
 from treadle.contracts.records import changed
 from treadle.contracts.turns import NeedsBudget
 from treadle.platforms.remote import names
@@ -86,7 +94,9 @@ class _Call:
         self._request = ModelRequest(
             question.system, messages, question.tools, question.max_output_tokens, question.speaker
         )
-        self._input = _tokens_in(self._request)
+        # A picture is charged by its area, however many bytes it has.
+        pictures = sum(it.tokens - _tokens_in(it) for it in images_in(messages))
+        self._input = _tokens_in(self._request) + pictures
         # A step can be asked twice with other words, as when its first try overflows the window.
         said = names.digest(msgspec.json.encode(messages))[:24]
         self._key = f"{question.speaker.replies_so_far}"[:12] + f"-{said}"
