@@ -8,8 +8,8 @@ def test_a_schedule_waits_for_a_server_and_then_runs_in_the_repository(tmp_path)
     with serving(tmp_path, start=False) as server:
         treadle = server.treadle
         graph = treadle.graph({"id": "a", "run": "echo a > a.txt"})
-        bad = treadle("schedule", "add", "--cron", "0 25 * * *", "Hello.", expect=2)
-        assert "Bad hour" in bad.err
+        unnamed = treadle("schedule", "add", "--at", "9:00", "Hello.", expect=2, TZ="XYZ-1:07")
+        assert "say which zone" in unnamed.err
         flags = "--cron", "0 9 1 1 *", "--graph", graph, "--branch", "yearly"
         made = treadle("schedule", "add", *flags, TZ="Asia/Tokyo")
         assert "-01-01 09:00 +0900" in made.out and "No server is running" in made.err

@@ -161,6 +161,7 @@ async def test_what_could_never_work_is_refused_at_once(timed):
         (None, {"prompt": "a", "budget_usd": 1}, BadInput, "budget_usd: this is for a graph"),
         (None, {"graph": "name: x\ntasks: [{id: a, rnu: b}]"}, BadInput, "graph:2"),
         (viewer, {"goal": "a", "project_id": project}, Forbidden, "may not start runs"),
+        (None, {"goal": "a", "branch": "a b.."}, BadInput, "branch: write the start"),
         (viewer, {"goal": "a"}, Forbidden, "project local"),
         (with_scopes(viewer, "approve"), {"prompt": "a"}, Forbidden, '"write"'),
     ]:

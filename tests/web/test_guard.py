@@ -1,7 +1,9 @@
 """Where web_fetch will and will not connect."""
 
+import asyncio
 import socket
 import ssl
+from contextlib import closing
 
 import pytest
 import trustme
@@ -111,11 +113,17 @@ async def test_what_is_no_plain_web_url_is_refused(fetcher, names, url):
     assert not names.asked
 
 
-async def test_the_certificate_must_be_for_the_name_and_not_the_address(fetcher, serve, tmp_path):
+@pytest.fixture
+async def certified(serve, tmp_path):
+    """A site with TLS, and the environment that trusts it."""
     authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("site.test", PUBLIC).configure_cert(tls)
     authority.cert_pem.write_to_path(trusted := str(tmp_path / "ca.pem"))
-    site, fetch = await serve({"/": text()}, ssl=tls), fetcher(environ={"SSL_CERT_FILE": trusted})
+    return await serve({"/": text()}, ssl=tls), {"SSL_CERT_FILE": trusted}
+
+
+async def test_the_certificate_must_be_for_the_name_and_not_the_address(fetcher, certified):
+    site, fetch = certified[0], fetcher(environ=certified[1])
     assert (await fetch(f"site.test:{site.port}")).endswith("plain")
     for refusing, name in (fetch, "other.test"), (fetcher(), "site.test"):
         with pytest.raises(Unavailable, match="is not trusted"):
@@ -177,3 +185,25 @@ async def test_a_listed_host_cannot_be_used_to_vouch_for_a_made_up_url(fetcher, 
     for url in leak, f"http://site.test:{site.port}/go":
         with pytest.raises(Forbidden):
             await fetch(url)
+
+
+async def test_a_tunnel_goes_to_the_checked_address_and_keeps_the_login(fetcher, certified):
+    (site, trust), heads = certified, []
+
+    async def pipe(reader, writer):
+        with closing(writer):
+            while data := await reader.read(4096):
+                writer.write(data)
+
+    async def tunnel(reader, writer):
+        heads.append((await reader.readuntil(b"\r\n\r\n")).decode())
+        back, onward = await asyncio.open_connection(PUBLIC, site.port)
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        await asyncio.gather(pipe(reader, onward), pipe(back, writer), return_exceptions=True)
+
+    with closing(await asyncio.start_server(tunnel, PUBLIC, 0)) as proxy:
+        address = f"http://me:pw@{PUBLIC}:{proxy.sockets[0].getsockname()[1]}"
+        fetch = fetcher(environ=trust | {"HTTPS_PROXY": address})
+        assert (await fetch(f"https://site.test:{site.port}/")).endswith("plain")
+    assert heads[0].startswith(f"CONNECT {PUBLIC}:{site.port} ") and "bWU6cHc=" in heads[0]
+    assert "Proxy-Authorization" not in site.requests[0].headers

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Awaitable, Callable
-from datetime import datetime
+from contextlib import suppress
+from datetime import datetime, timedelta
 from pathlib import Path
 from textwrap import indent
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import click
 
@@ -163,10 +165,13 @@ def _usual_zone() -> str | None:
 
     if not is_remote() and (chosen := load_settings(os.environ).schedules.timezone):
         return chosen
-    try:
-        return get_localzone_name()
-    except (LookupError, ValueError, OSError):  # then the schedule asks for one, if it needs it
-        return None
+    with suppress(LookupError, ValueError, OSError):
+        zone = ZoneInfo(get_localzone_name() or "")
+        # tzlocal passes over a TZ that spells out its rules, and names the system's zone instead.
+        seasons = (datetime.now() + timedelta(days=days) for days in (0, 120, 240))
+        if all(it.astimezone().utcoffset() == it.astimezone(zone).utcoffset() for it in seasons):
+            return zone.key
+    return None  # the schedule asks for one, if it needs it
 
 
 def _show(view: ScheduleView, as_json: bool) -> None:

@@ -1,5 +1,7 @@
 """Checks what a new schedule is to do, so that a mistake shows now and not at its first time."""
 
+import re
+
 from treadle.contracts.errors import BadInput
 from treadle.contracts.schedules import CreateSchedule, Kind
 from treadle.contracts.text import one_line
@@ -19,6 +21,8 @@ def kind_and_name(request: CreateSchedule) -> tuple[Kind, str]:
     for field, kinds in ONLY_FOR.items():
         if getattr(request, field) and kind not in kinds:
             raise refusal(field, f"this is for a {' or a '.join(kinds)}, and not a {kind}.")
+    if request.branch and not re.fullmatch(r"\w[\w-]*([./]\w[\w-]*)*", request.branch):
+        raise refusal("branch", 'write the start of a branch\'s name, such as "nightly/docs".')
     words = request.prompt or request.goal or "Heartbeat"
     if not words.strip():
         raise refusal(kind, "is blank.")
