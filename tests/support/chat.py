@@ -61,6 +61,7 @@ class ChatRig(Rig):
 
         def into(found):
             async def keep(message):
+                await self.local.host.flush()  # as before any outside effect
                 found.append(message)
 
             return keep
