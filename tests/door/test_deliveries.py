@@ -81,6 +81,23 @@ async def test_a_part_in_flight_at_a_crash_is_sent_again_under_its_key(tmp_path,
     assert [post.text for post in hook.posts] == ["once"]
 
 
+@pytest.mark.parametrize("room", [None, "CTEAM"])
+async def test_slack_is_asked_about_a_part_whose_answer_was_lost(team, slack, monkeypatch, room):
+    async def unanswered(send):
+        await send()
+        raise TimeoutError
+
+    team.model.respond = in_order(THREE_PARTS)
+    await team.paired(slack.alice)
+    assert not any(method.startswith("conversations.") for method in slack.calls)
+    with monkeypatch.context() as lossy:
+        lossy.setattr(deliveries, "_past_short_limits", unanswered)
+        await team.said("hello", room=room, mention=True)
+        await team.later(61)
+    await team.later(61)
+    assert [post.text for post in slack.posts[1:]] == THREE_PARTS.split()
+
+
 async def test_the_bus_may_repeat_and_reorder_deliveries(tmp_path):
     async with Webhook() as hook, opened(tmp_path, hook) as team:
         for number in 2, 2, 1, 2, 1:

@@ -1,5 +1,6 @@
 import asyncio
 import threading
+from contextlib import AsyncExitStack
 
 import pytest
 
@@ -206,6 +207,23 @@ async def test_a_listener_reports_a_refused_token_and_recovers(tmp_path, slack, 
                 await slack.until(lambda: len(slack.calls) >= 3)
                 assert (await team.health()).state == state
         assert (await team.health()).state == "stopped"
+
+
+async def test_one_server_listens_and_another_takes_over(tmp_path, slack):
+    async with (
+        opened(tmp_path, slack, mode="connect") as first,
+        opened(tmp_path, slack, mode="connect") as second,
+        AsyncExitStack() as standing_by,
+    ):
+        async with first.listening():
+            await slack.connected()
+            await standing_by.enter_async_context(second.listening())
+            await slack.say(await first.code(first.rig.admin))
+            await slack.posted(1)
+            assert slack.connections == 1
+        await slack.until(lambda: slack.connections == 2)
+        await slack.say("hello")
+        assert (await slack.posted(2))[1].text == "Heard: hello"
 
 
 @pytest.mark.parametrize("kind", [Telegram, Discord])

@@ -47,21 +47,28 @@ class Deliveries:
     async def _queue(self, delivery: Delivery) -> None:
         assert delivery.origin.address
         channel, conversation = delivery.origin.address.channel, delivery.run
+        new = None
         with suppress(StaleWrite):
             writes = Put(_progress(delivery), Progress(), None), Put(_waiting(delivery), delivery)
             await self._store.commit(_partition(conversation), writes)
+            new = delivery.number
         if not await self._setbacks.tries(channel, conversation):
-            await self._drain(channel, conversation, 0)
+            await self._drain(channel, conversation, 0, new)
 
     async def _due(self, due: DeliveriesDue) -> None:
         await self._drain(due.channel, due.run, await self._setbacks.tries(due.channel, due.run))
 
-    async def _drain(self, channel: str, conversation: str, delays: int) -> None:
+    async def _drain(
+        self, channel: str, conversation: str, delays: int, new: int | None = None
+    ) -> None:
+        """`new` is the number of a delivery that cannot have been tried yet."""
         partition, tries = _partition(conversation), delays
+        in_doubt = True  # only the first in the queue can have been in flight
         while first := await self._store.scan(partition, "waiting:", Delivery, limit=1):
             delivery = first[0].value
+            in_doubt = in_doubt and delivery.number != new
             try:
-                await self._deliver(channel, delivery)
+                await self._deliver(channel, delivery, in_doubt)
             except StorageFailed:
                 raise
             except Exception as error:
@@ -74,12 +81,12 @@ class Deliveries:
                     await self._lines.note(channel, f"A reply is delayed: {reason}")
                     return
             await self._store.commit(partition, [Delete(_waiting(delivery))])
-            tries = 0
+            tries, in_doubt = 0, False
         if delays:
             await self._setbacks.clear(channel, conversation)
         self._on_sent(conversation)
 
-    async def _deliver(self, name: str, delivery: Delivery) -> None:
+    async def _deliver(self, name: str, delivery: Delivery, in_doubt: bool) -> None:
         partition, id = _partition(delivery.run), _progress(delivery)
         channel = await self._lines.channel(name)
         try:
@@ -89,7 +96,10 @@ class Deliveries:
             sent = stored.value.sent if stored and stored.value.parcel == parcel.id else 0
             for number, part in enumerate(parcel.parts[sent:], sent):
                 await self._store.flush()
-                await self._send(name, delivery, parcel, part, number)
+                key = digest(delivery.run, delivery.number, parcel.id, number)
+                doubted = in_doubt and number == sent and not part.file
+                if not (doubted and await channel.has_sent(parcel.place, key)):
+                    await self._send(name, delivery, parcel, part, key)
                 await self._store.commit(partition, [Put(id, Progress(number + 1, parcel.id))])
             await self._store.flush()
         except Undeliverable as error:
@@ -100,15 +110,14 @@ class Deliveries:
             raise
 
     async def _send(
-        self, name: str, delivery: Delivery, parcel: Parcel, part: Part, number: int
+        self, name: str, delivery: Delivery, parcel: Parcel, part: Part, key: str
     ) -> None:
-        key = digest(delivery.run, delivery.number, parcel.id, number)
         try:
             await _past_short_limits(lambda: part.send(key))
         except Undeliverable as error:
             if part.file is None:
                 raise  # and so no button is shown without what it decides
-            await self._give_up(name, delivery, str(number), reason_of(error))
+            await self._give_up(name, delivery, key, reason_of(error))
             notice = f'I could not send the file "{part.file}". {reason_of(error)}'
             await self._mention(name, parcel.place, notice, key)
 

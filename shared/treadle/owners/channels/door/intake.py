@@ -92,7 +92,7 @@ class Intake:
             if not heard.place.direct:
                 shown = codes_in(heard.text, bare=True)
                 if any([await self._pairings.cancel(channel, sender, code) for code in shown]):
-                    return self._to_unknown(self._to_guesser, channel, sender, SEEN_IN_A_ROOM)
+                    return await self._to_unknown(self._to_guesser, channel, sender, SEEN_IN_A_ROOM)
                 if not (heard.addressed or await self._is_our_thread(address)):
                     return None
             elif codes := codes_in(heard.text):
@@ -104,13 +104,12 @@ class Intake:
                 f"I only work with paired accounts, and `{one_line(sender)}` is not one. Get a "
                 "code in the console, or with `treadle channels pair`, and send it to me directly."
             )
-            return self._to_unknown(self._to_stranger, channel, sender, advice)
+            return await self._to_unknown(self._to_stranger, channel, sender, advice)
         try:
             self._rates[channel].spend(sender)
         except Overloaded as limit:
-            if _within(self._to_flood, f"{channel} {sender}") or self._always_tells(channel):
-                return f"I did not take that. {limit}"
-            return None
+            refusal = f"I did not take that. {limit}"
+            return await self._sparingly(refusal, channel, sender, self._to_flood)
         notice = await self._admit(pairing, address, heard, key)
         await self._remember(key)
         return notice
@@ -143,20 +142,29 @@ class Intake:
             pairing = await self._pairings.redeem(channel, said.sender, code)
         except REFUSALS as refusal:
             await self._remember(key)  # or each repeat would count as a guess
-            return self._to_unknown(self._to_guesser, channel, said.sender.id, str(refusal))
+            return await self._to_unknown(self._to_guesser, channel, said.sender.id, str(refusal))
         await self._remember(key)
         return (
             f"Paired. This account now acts as {await self._pairings.name_of(pairing)} "
             f"(`{pairing.loan.principal}`). If that is not you, say `!unpair`. For more: `!help`"
         )
 
-    def _to_unknown(self, limit: RateLimit, channel: str, sender: str, notice: str) -> str | None:
-        allowed = _within(limit, f"{channel} {sender}") and _within(self._to_strangers, channel)
-        return notice if allowed or self._always_tells(channel) else None
+    async def _sparingly(
+        self, notice: str, channel: str, sender: str, *limits: RateLimit
+    ) -> str | None:
+        """The first limit is for the sender, and a second is for the channel."""
+        try:
+            for limit, key in zip(limits, (f"{channel} {sender}", channel), strict=False):
+                limit.spend(key)
+        except Overloaded:
+            if not (await self._lines.channel(channel)).answers_with_notices:
+                return None
+        return notice
 
-    def _always_tells(self, channel: str) -> bool:
-        """There a notice is the request's own answer, and having none means that it was taken."""
-        return self._lines.entries[channel].kind.casefold() == "webhook"
+    async def _to_unknown(
+        self, limit: RateLimit, channel: str, sender: str, notice: str
+    ) -> str | None:
+        return await self._sparingly(notice, channel, sender, limit, self._to_strangers)
 
     async def _remember(self, key: str) -> None:
         await self._store.flush()
@@ -188,11 +196,3 @@ class Intake:
                 files.append(await stored_file(self._blobs, title, data, media_type))
             left -= len(data)
         return tuple(files)
-
-
-def _within(limit: RateLimit, key: str) -> bool:
-    try:
-        limit.spend(key)
-    except Overloaded:
-        return False
-    return True
