@@ -32,7 +32,9 @@ async def test_feedback_is_bounded_and_then_takes_an_earlier_approval_away(run, 
     run.settings(max_rounds=1)
     await run.open()
     github.check("tests", "failure", "First.")
+    run.author.summary = "Mended."
     await run.resume()
+    assert "a: Done.\nLater: Mended." in github.pull.body
     github.check("tests", None)
     await run.approve("merge")
     assert (run.run.status, run.stream.waits_for) == ("waiting", "checks: tests")
@@ -199,6 +201,13 @@ async def test_a_workflow_file_is_pushed_only_at_the_elevated_tier(run, github, 
     assert bool(github.count("git/push")) == bool(github.pulls) == (tier == "elevated")
     if tier != "elevated":
         assert "token_tier" in run.stream.error and run.stream.branch in run.stream.error
+
+
+async def test_a_large_file_goes_with_its_pointer(run, github):
+    github.push({".gitattributes": "*.txt filter=lfs -text\n"}, "main")
+    await run.open(command())
+    ((digest, content),) = github.large_files.items()
+    assert content == b"a\n" and digest in github.file("a.txt", github.pull.head)
 
 
 async def test_a_models_words_neither_mention_nor_close_nor_skip(run, github):

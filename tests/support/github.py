@@ -58,7 +58,7 @@ class GitHub(Api):
         super().__init__(bare, TOKEN)
         self.calls, self.faults, self.lock = [], [], threading.RLock()
         self.before, self.after = defaultdict(list), defaultdict(list)
-        self.down, self.page_size = False, 100
+        self.down, self.page_size, self.large_files = False, 100, {}
 
     @property
     def remote(self):
@@ -92,6 +92,8 @@ class GitHub(Api):
             return 200, {}, self.logs[int(url.path[6:])][0].encode()
         if url.path.startswith(API):
             return self._rest(method, url, headers, body)
+        if "/info/lfs/" in url.path:
+            return self._lfs(url, headers, body)
         return self._git(method, url, headers, body)
 
     @contextmanager
@@ -148,9 +150,21 @@ class GitHub(Api):
         part = {"total_count": len(items), key: part} if key else part
         return part, link if len(items) > page * size else {}
 
+    def _lfs(self, url, headers, body):
+        assert _git_token(headers) in self.tokens
+        folder, _, name = url.path.rpartition("/")
+        if name != "batch":
+            self.large_files[name] = body
+            return 200, {}, b""
+        objects = [
+            it | {"actions": {"upload": {"href": f"{self.url}{folder}/{it['oid']}"}}}
+            for it in json.loads(body)["objects"]
+        ]
+        kind = {"Content-Type": "application/vnd.git-lfs+json"}
+        return 200, kind, json.dumps({"objects": objects}).encode()
+
     def _git(self, method, url, headers, body):
-        (login,) = headers.get_all("Authorization") or ["Basic "]
-        token = b64decode(login.removeprefix("Basic ")).decode().partition(":")[2]
+        token = _git_token(headers)
         pushes = "git-receive-pack" in url.path + url.query
         id = "git/refs" if method == "GET" else "git/push" if pushes else "git/fetch"
         variables = {
@@ -176,6 +190,11 @@ class GitHub(Api):
         head, _, content = said.partition(b"\r\n\r\n")
         extra = dict(line.split(": ", 1) for line in head.decode().split("\r\n"))
         return int(extra.pop("Status", "200")[:3]), extra, content
+
+
+def _git_token(headers):
+    (login,) = headers.get_all("Authorization") or ["Basic "]
+    return b64decode(login.removeprefix("Basic ")).decode().partition(":")[2]
 
 
 class Handler(BaseHTTPRequestHandler):

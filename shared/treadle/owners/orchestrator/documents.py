@@ -127,6 +127,7 @@ class PullState(Record, frozen=True):
     over: bool = False  # that one's end has been acted on
     remote: str | None = None  # the forge's head of the branch, when its work was last all here
     catch_up: bool = False  # the target is to be merged into the branch
+    summaries: dict[str, str] = {}  # when it was opened: an agent's later ones tell only of a fix
 
     # The commit that the pull request was last seen to have from us:
     head: str | None = None

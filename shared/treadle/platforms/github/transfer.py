@@ -12,6 +12,7 @@ from treadle.platforms.github.api import Token
 from treadle.platforms.remote.git.wire import Declined, Wire
 
 T = TypeVar("T")
+ATTRIBUTES = ":(glob)**/.gitattributes"
 
 
 class Transfer(Protocol):
@@ -63,6 +64,7 @@ class FromClone:
 
     async def push(self, branch: str, old: str | None, new: str) -> bool:
         wire = await self._wire(self._writing)
+        await _patiently(self._upload_large_files(wire, new))
         if await _patiently(wire.push({f"refs/heads/{branch}": (old, new)})):
             return True
         if await self.fetch(branch) == [old]:
@@ -78,6 +80,16 @@ class FromClone:
                 await wire.push({f"refs/heads/{branch}": (only_at, None)})
 
         await _patiently(deleting(await self._wire(self._writing)))
+
+    async def _upload_large_files(self, wire: Wire, commit: str) -> None:
+        """What Git LFS's own hook would do, as no hook runs."""
+        try:
+            await wire.git("grep", "-qE", "^[^#]*filter=lfs", commit, "--", ATTRIBUTES)
+        except WorkFailed:  # none matches
+            return
+        # Named here, so that a repository's .lfsconfig cannot send them elsewhere.
+        there = "-c", f"lfs.pushurl={self._url}/info/lfs", "-c", "lfs.locksverify=false"
+        await wire.git(*there, "lfs", "push", self._url, commit)
 
     async def _wire(self, token: Token) -> Wire:
         return Wire(self._repo, self._url, await token(), self._advice)

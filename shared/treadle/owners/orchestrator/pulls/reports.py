@@ -9,6 +9,7 @@ from treadle.contracts.forge import CheckStatus, ForgeTerms, Pull, Standing
 from treadle.contracts.records import Record, changed
 from treadle.owners.orchestrator.decision import Decision
 from treadle.owners.orchestrator.documents import PullState, WorkstreamState
+from treadle.owners.orchestrator.rules import workstreams
 from treadle.owners.orchestrator.state import RunState
 
 MOST_CHECKS = 50
@@ -56,7 +57,8 @@ def record(decision: Decision, workstream: WorkstreamState, report: Report) -> W
     opened = not known.live or known.live.number != pull.number
     if opened:
         decision.note("pull_request.opened", None, number=pull.number, **about)
-        known = changed(known, over=False, head=None)
+        evidence = workstreams.evidence_of(decision.state, workstream.id, workstream.proposal)
+        known = changed(known, over=False, head=None, summaries=evidence.summaries)
     known = changed(known, seen=pull, remote=head, mark=fingerprint(pull, report.standing))
     if pull.head == head != known.head:
         if known.head:

@@ -55,7 +55,7 @@ def body(state: RunState, workstream: str, proposal: Proposal) -> str:
         acceptance = goals.checks.assessment_text(goals.checks.assess(state, proposal.commit))
     sections = {
         "Outcome": outcome,
-        "Summaries": "\n\n".join(f"{id}: {it}" for id, it in evidence.summaries.items()),
+        "Summaries": "\n\n".join(_summaries(state.workstream(workstream).pull, evidence)),
         "Concerns": "\n\n".join(f"{it.kind}: {it.text}" for it in evidence.concerns),
         "Acceptance": acceptance,
         "Checks that Treadle ran": "\n".join(_checks(evidence)),
@@ -67,6 +67,12 @@ def body(state: RunState, workstream: str, proposal: Proposal) -> str:
         "Failing checks, and comments from people who may write here, go back to the agent."
     )
     return "\n\n".join(parts)
+
+
+def _summaries(pull: PullState, evidence: Evidence) -> Iterator[str]:
+    for id, latest in evidence.summaries.items():
+        first = pull.summaries.get(id, latest) if pull.live else latest
+        yield f"{id}: {first}" + f"\nLater: {latest}" * (latest != first)
 
 
 def _checks(evidence: Evidence) -> Iterator[str]:
