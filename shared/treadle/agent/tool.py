@@ -79,7 +79,7 @@ class FileTool(Arguments, frozen=True):
             )
         if now != change.after:
             files.replace(self.path, self.rewrite(old), temporary)
-        return Answer(f"{self.done} {self.path}.", touched=self.path)
+        return Answer(f"{self.done} {self.path}.", touched=os.path.dirname(self.path))
 
     def _content(self, files: Files) -> bytes | None:
         try:

@@ -27,7 +27,7 @@ class ReadFile(Tool, frozen=True):
 
     async def run(self, turn: Turn, call_id: str) -> Answer:
         answer = await with_files(turn.workspace.place, self.path, lambda f: self._read(f, turn))
-        return changed(answer, touched=self.path)
+        return changed(answer, touched=os.path.dirname(self.path))
 
     def _read(self, files: Files, turn: Turn) -> Answer:
         with files.open(self.path) as file:
