@@ -2,6 +2,7 @@
 
 from treadle.contracts.api import Operation
 from treadle.contracts.graph import Limits
+from treadle.contracts.models import Effort
 from treadle.contracts.operations import RunRef
 from treadle.contracts.records import View
 
@@ -10,6 +11,7 @@ class SelectedAgent(View, frozen=True):
     framework: str
     role: str
     model: str
+    reasoning_effort: Effort | None = None  # null: the provider decides
 
 
 class SelectedModel(View, frozen=True):
