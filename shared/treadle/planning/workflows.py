@@ -116,9 +116,7 @@ def misfits(workflow: Workflow, bounds: Bounds) -> Iterator[Fault]:
             message = "there is no repository to merge into. Run it in one, without --out."
             yield Fault("needs_repository", ("steps", number, "kind"), message)
         elif step.kind == "pull_request" and not bounds.forge:
-            message = (
-                'this run opens no pull request. Use "merge", or pass --pull-request.'
-            )
+            message = 'this run opens no pull request. Use "merge", or pass --pull-request.'
             yield Fault("needs_forge", ("steps", number, "kind"), message)
         for index, role in enumerate(step.roles):
             if role not in bounds.roles:
