@@ -36,6 +36,7 @@ class Dispatcher:
         self._host, self._max_active_runs = host, max_active_runs
         self._receipts = Receipts(store)
         self._handlers: dict[Operation[Any, Any], Handler] = {}
+        self._declared: set[str] = set()  # their names and routes
         self.hooks: dict[str, Hook] = {}  # by kind
         self._watchers: dict[str, set[asyncio.Event]] = {}
         self._changed: dict[asyncio.Event, set[Subject]] = {}
@@ -45,10 +46,9 @@ class Dispatcher:
 
     def add(self, bindings: Iterable[Binding]) -> None:
         for operation, handler in bindings:
-            if any(
-                it.name == operation.name or it.route == operation.route for it in self._handlers
-            ):
+            if operation.name in self._declared or operation.route in self._declared:
                 raise ValueError(f"{operation.name} ({operation.route}) is declared twice")
+            self._declared.update((operation.name, operation.route))
             self._handlers[operation] = handler
 
     @property

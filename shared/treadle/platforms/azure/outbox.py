@@ -99,9 +99,11 @@ class Outbox:
         self._lingering = None
 
     async def _clear(self, partitions: set[str]) -> None:
+        waiting = sorted(partitions)  # a set's order differs from one process to the next
+
         async def clear() -> None:
-            while partitions:
-                commits = self._published.pop(partition := partitions.pop(), [])
+            while waiting:
+                commits = self._published.pop(partition := waiting.pop(), [])
                 try:
                     await self._clear_commits(partition, commits)
                 except StorageFailed as error:
