@@ -110,7 +110,7 @@ class Switchboard:
                     news.add(run)
             elif run in wanted or (self._watching and self._only in (None, run)):
                 news.add(run)
-        for run in news:
+        for run in sorted(news):
             self.attend(run)
 
     async def _let_go(self) -> None:
