@@ -7,7 +7,6 @@ from functools import cache
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-import aiohttp
 from yarl import URL
 
 from treadle.contracts.errors import BadInput, Unavailable
@@ -55,6 +54,8 @@ class Http:
         self, method: str, url: URL, target: Target, most_bytes: int, **options: Any
     ) -> Answer:
         """It follows no redirect, and keeps no cookie. `most_bytes` is after decompression."""
+        import aiohttp
+
         try:
             async with (
                 aiohttp.ClientSession(
