@@ -27,6 +27,7 @@ from treadle.contracts.turns import (
     Failed,
     Intended,
     Interrupted,
+    Kept,
     NeedsApproval,
     NeedsBudget,
     Paused,
@@ -104,6 +105,8 @@ async def test_a_turn_waits_with_nothing_running_and_goes_on_from_where_it_was(r
     assert rig.requests[-1].tool_results == last.tool_results and rig.requests[-1].replies == 3
     assert [task_of(rig.requests[-1]).count(it) for it in (TASK, "hurry", "/exit")] == [1, 1, 1]
     assert "[Treadle" not in json.dumps(rig.requests[-1].body) and len(rig.requests) == 4
+    if rig.harness:  # each time it was the harness's own conversation that went on
+        assert [it.conversation for it in rig.log.of(Kept)] == [rig.log.steps[-1].conversation] * 6
 
 
 async def test_a_pause_a_spent_budget_and_an_outage_each_suspend_it(rig):

@@ -14,7 +14,7 @@ from treadle.agent.harnesses.driver import Driver
 from treadle.agent.harnesses.overseer import MCP_SERVER, Ended, Fault, Overseer
 from treadle.agent.harnesses.wires import Json, as_text
 from treadle.agent.models.failures import Passing
-from treadle.agent.models.wire import decode, encode
+from treadle.agent.models.wire import decode, encode, mended
 from treadle.agent.tool import Answer
 from treadle.contracts.models import Tokens, ToolCall
 from treadle.contracts.text import clip
@@ -26,6 +26,7 @@ NOT_SIGNED_IN = -32000
 # The protocol tells what kind of thing a call does, and need not name its tool.
 KINDS = {"execute": "exec", "read": "read_file", "search": "search", "think": "update_plan"}
 KINDS |= dict.fromkeys(("edit", "delete", "move"), "edit_file")
+CALL_FIELDS = "kind", "name", "title", "raw_input"
 _object = msgspec.json.Decoder(Json)
 logging.getLogger("acp").addHandler(logging.NullHandler())  # or a harness could write to stderr
 
@@ -62,10 +63,10 @@ class _Lines:
     async def receive(self) -> Json | None:
         try:
             while line := await self._process.stdout.readline():
-                with suppress(Passing):
+                with suppress(Passing, RecursionError):
                     if (message := decode(line, _object)).get("jsonrpc") == "2.0":
                         self._overseer.stirred()
-                        return message
+                        return cast(Json, mended(message))
                 if not line.isspace():
                     self._strays += 1
                     self._overseer.stray = clip(line[:1000].decode(errors="replace").strip(), 300)
@@ -136,14 +137,15 @@ class _Client:
         if len(self._calls) > MOST_OPEN_CALLS:
             del self._calls[next(iter(self._calls))]
         known = self._calls.setdefault(update.tool_call_id, {})
-        known |= {
-            it: value for it in ("kind", "title", "raw_input") if (value := getattr(update, it))
-        }
+        known |= {it: value for it in CALL_FIELDS if (value := getattr(update, it))}
         name, given = KINDS.get(known.get("kind", "")), known.get("raw_input")
-        if self._overseer.is_own(known.get("title", "")) and name not in ("exec", "edit_file"):
+        # A command's title is the model's to choose, and a title can change.
+        if self._overseer.is_own(known.get("name") or known.get("title", "")):
+            known["own"] = True
+        if known.get("own") and name not in ("exec", "edit_file"):
             return None
         arguments = given if isinstance(given, dict) else {"title": known.get("title")}
-        return ToolCall(update.tool_call_id, name or known.get("kind", "other"), as_text(arguments))
+        return ToolCall(update.tool_call_id, name or known.get("name", "other"), as_text(arguments))
 
 
 class _Agent:
@@ -155,7 +157,7 @@ class _Agent:
         self._id = ""
         self._can = schema.SessionCapabilities()
 
-    async def open(self, conversation: str | None) -> str:
+    async def open(self, conversation: str | None) -> tuple[str, bool]:
         agent, root = self._agent, self._overseer.turn.workspace.place.root
         capabilities = schema.ClientCapabilities(token_usage=schema.TokenUsageCapabilities())
         with self._explained():
@@ -181,9 +183,11 @@ class _Agent:
                 with suppress(acp.RequestError):
                     await restore(cwd=root, session_id=conversation, mcp_servers=servers)
                     self._id = conversation
-            if not self._id:
+            if not (restored := bool(self._id)):
                 self._id = (await agent.new_session(cwd=root, mcp_servers=servers)).session_id
-        return self._id
+            if mode := self._overseer.harness.mode:
+                await agent.set_session_mode(session_id=self._id, mode_id=mode)
+        return self._id, restored
 
     async def prompt(self, text: str) -> None:
         self._client.prompted, self._client.turn_usage = True, None

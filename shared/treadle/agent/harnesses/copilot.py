@@ -99,7 +99,7 @@ class _Runtime:
         self._ended: asyncio.Future[Exception | None] | None = None
         self._calls: dict[tuple[str, str], ToolCall] = {}
 
-    async def open(self, conversation: str | None) -> str:
+    async def open(self, conversation: str | None) -> tuple[str, bool]:
         overseer = self._overseer
         options: dict[str, Any] = {
             "working_directory": overseer.turn.workspace.place.root,
@@ -119,6 +119,9 @@ class _Runtime:
                 "on_post_tool_use": self._after,
                 "on_post_tool_use_failure": self._after,
             }
+            # The CLI reads this variable, and the runtime does not.
+            if url := overseer.harness.env.get("COPILOT_PROVIDER_BASE_URL"):
+                options["provider"] = {"type": "openai", "base_url": url}
         else:
             options["provider"] = {
                 "type": "openai",
@@ -131,9 +134,9 @@ class _Runtime:
             if conversation:
                 with suppress(Exception):
                     self._session = await self._client.resume_session(conversation, **options)
-                    return conversation
+                    return conversation, True
             self._session = await self._client.create_session(**options)
-        return self._session.session_id
+        return self._session.session_id, False
 
     async def prompt(self, text: str) -> None:
         self._ended = asyncio.get_running_loop().create_future()
@@ -165,8 +168,8 @@ class _Runtime:
                 overseer.says(data.content)
             case events.SessionIdleData():
                 ended.set_result(None)
-            case events.SessionErrorData() if (
-                data.error_type == "authentication" and overseer.harness.login
+            case events.SessionErrorData() if overseer.harness.login and (
+                data.error_type == "authentication" or "OAuth token" in data.message
             ):
                 ended.set_result(overseer.not_signed_in())
             case events.SessionErrorData():

@@ -10,8 +10,8 @@ from treadle.contracts.workspaces import Process
 class Driver(Protocol):
     """Each method raises Fault for whatever is the harness's fault."""
 
-    async def open(self, conversation: str | None) -> str:
-        """Returns the id of `conversation`, or of a new one if it cannot be restored."""
+    async def open(self, conversation: str | None) -> tuple[str, bool]:
+        """Restore it, or else begin a new one. Returns its id, and whether it was restored."""
 
     async def prompt(self, text: str) -> None:
         """Until the harness ends its turn."""

@@ -16,8 +16,8 @@ _KNOWN = {name: tools for tools, names in _GROUPS.items() for name in names.spli
 # They need a person at a terminal, a later turn, another folder, or the vendor's own search.
 _WITHHELD = (
     "askuserquestion croncreate enter_plan_mode enterplanmode enterworktree exit_plan_mode "
-    "exitplanmode exitworktree google_web_search request_user_input schedulewakeup web_search "
-    "websearch"
+    "exitplanmode exitworktree google_web_search request_user_input request_user_input_async "
+    "schedulewakeup send_message_to_user_async web_search websearch"
 )
 
 

@@ -90,9 +90,9 @@ class OutsideAgent:
         """With the conversation's id, if its files are fit to keep. Nothing is left running."""
         turn, harness = overseer.turn, overseer.harness
         since, kept = _last_kept(turn.log.steps)
-        restored = None
+        earlier = None
         if kept and await asyncio.to_thread(saved.unpack, await self.blobs.get(kept.files), state):
-            restored = kept.conversation
+            earlier = kept.conversation
         if harness.protocol not in _drivers:  # each library takes over a second to import
             name = f"{__package__}.{harness.protocol}"
             _drivers[harness.protocol] = await asyncio.to_thread(import_module, name)
@@ -108,8 +108,8 @@ class OutsideAgent:
             driver = await stack.enter_async_context(protocol.connect(process, overseer, url))
             watch = await stack.enter_async_context(Watch(overseer, process, driver))
             try:
-                conversation = await watch.until(driver.open(restored))
-                outcome = await _converse(overseer, watch, since if conversation == restored else 0)
+                conversation, restored = await watch.until(driver.open(earlier))
+                outcome = await _converse(overseer, watch, since if restored else 0)
             except Halted:
                 assert overseer.outcome
                 return overseer.outcome, None

@@ -21,6 +21,8 @@ _COPILOT_PROXY = {
     "COPILOT_PROVIDER_MAX_PROMPT_TOKENS": "{context_window}",
 }
 _COPILOT_HOSTS = "api.github.com", "*.githubcopilot.com"
+# It would not ask about a command that looks harmless, or one that the repository allows.
+_CLAUDE_SETTINGS = '{"permissions": {"ask": ["Bash", "Edit", "NotebookEdit", "WebFetch", "Write"]}}'
 _CODEX_CONFIG = """{"model": "{model}", "model_context_window": {context_window},
 "model_providers": {"treadle": {"name": "Treadle", "base_url": "{url}/v1", "wire_api": "responses",
 "env_key": "TREADLE_PROXY_KEY"}}}"""
@@ -70,6 +72,8 @@ PRESETS = {
                 "ANTHROPIC_BASE_URL": "{url}",
                 "ANTHROPIC_API_KEY": "{token}",
             },
+            files={"settings.json": _CLAUDE_SETTINGS},
+            mode="default",  # it asks Treadle, and not a second model, what it may do
             keep=("projects/*", "todos/*", "tasks/*"),
             login="CLAUDE_CODE_OAUTH_TOKEN",
             allow_hosts=("api.anthropic.com",),
@@ -150,7 +154,8 @@ def choose(name: str, settings: Mapping[str, HarnessSettings]) -> HarnessChoice:
         env={**base.env, **own.env},
         readable=own.readable,
         keep=own.keep or base.keep,
+        mode=own.mode or base.mode,
         login=login if own.subscription else None,
-        allow_hosts=(*base.allow_hosts, *own.allow_hosts) if own.subscription else (),
+        allow_hosts=(own.allow_hosts or base.allow_hosts) if own.subscription else (),
         quiet_seconds=own.quiet_seconds or base.quiet_seconds,
     )

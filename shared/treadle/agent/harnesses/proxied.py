@@ -38,10 +38,11 @@ class Proxied(Overseer):
         room = turn.agent.model.context_window // 2
         self._record = retelling.Retelling(turn.log.steps, self._own, room)
         self._last: Reply | None = None  # given to the harness, since it was prompted
-        self._worked = self._overflowed = self._told_to_wait = False
+        self._finals: list[Reply] = []  # of those, the ones with no call
+        self._overflowed = self._told_to_wait = False
 
     def prompt(self, since: int) -> str:
-        self._last, self._worked = None, False
+        self._last, self._finals, self.said = None, [], ""
         self._record.catch_up()
         steps = self.turn.log.steps
         untold = range(self._record.untold_from(since), len(steps))
@@ -56,9 +57,15 @@ class Proxied(Overseer):
     def last_word(self) -> Reply:
         if self._overflowed:
             raise Fault("its conversation outgrew the model's window")
-        if not self._worked:
-            raise Fault("it ended its turn with no call to the model that Treadle gives it")
-        return self._last if self._last and not self._last.calls else Reply(self.said)
+        if not self._last:
+            raise Fault(
+                "it ended its turn, and had not asked Treadle's proxy for a step with tools"
+            )
+        if self._last.calls:  # it has a tool that ends the turn
+            return Reply(self.said)
+        # A subagent or a compaction may have been answered after the agent itself.
+        echoed = (it for it in reversed(self._finals) if it.text.strip() in self.said)
+        return next(echoed, self._last)
 
     @property
     def seems_done(self) -> bool:
@@ -72,7 +79,7 @@ class Proxied(Overseer):
             except ContextOverflow:
                 self._overflowed = True
                 return TOO_LONG
-            self._worked, self._overflowed = True, False
+            self._overflowed &= not ask.tools
             return reply if reply.text.strip() or reply.calls else Reply(retelling.NO_REPLY)
         if not ask.tools or self.halt.done():
             return "Treadle has stopped this turn."
@@ -86,7 +93,8 @@ class Proxied(Overseer):
     async def _step(self, ask: Ask) -> Reply:
         turn, history = self.turn, self.turn.history
         messages = [self._redacted(message) for message in ask.messages]
-        self._take_results(messages)
+        if not self._told_to_wait:  # or a subagent's result could be those words
+            self._take_results(messages)
         allowed = builtin_names(turn.agent)
         native = {
             it.name: it
@@ -119,6 +127,7 @@ class Proxied(Overseer):
             turn.add(Replied(time.time(), reply, seconds, tuple(history.unseen)))
             if not reply.calls:
                 self._last = reply
+                self._finals.append(reply)
                 return reply
 
     async def _aside(self, ask: Ask) -> Reply:

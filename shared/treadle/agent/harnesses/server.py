@@ -26,7 +26,7 @@ from treadle.agent.harnesses.wires import (
     responses,
 )
 from treadle.agent.models.failures import Passing
-from treadle.agent.models.wire import decode
+from treadle.agent.models.wire import decode, mended
 from treadle.contracts.models import ToolCall
 from treadle.contracts.text import clip
 
@@ -86,7 +86,7 @@ async def _route(overseer: Overseer, request: web.BaseRequest) -> web.StreamResp
     if request.method != "POST":
         return _json(chat.error("Only POST is served."), 405)
     try:
-        body = decode(await request.read(), _object)
+        body = mended(decode(await request.read(), _object))
         if isinstance(overseer, Subscribed) and path == "/mcp":
             return await _mcp(overseer, body)
         if path.endswith(("/count_tokens", ":countTokens")):

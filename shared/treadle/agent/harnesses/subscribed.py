@@ -20,6 +20,8 @@ from treadle.contracts.records import changed
 from treadle.contracts.turns import (
     Answered,
     Approved,
+    Called,
+    Concern,
     NeedsApproval,
     NeedsBudget,
     Replied,
@@ -93,6 +95,7 @@ class Subscribed(Overseer):
         return ToolResult(call.id, STOPPED, is_error=True)
 
     async def finished(self, call: ToolCall, answer: Answer) -> None:
+        call = changed(call, arguments=self.redact(call.arguments))
         answer = changed(answer, text=self.redact(answer.text))
         async with self.deciding():
             if running := self.running.pop(call.id, None):
@@ -100,6 +103,9 @@ class Subscribed(Overseer):
             elif call.id not in self._seen and not self.outcome:  # it did not ask
                 self._seen.add(call.id)
                 self._add_reply(call)
+                if self._held(call):
+                    told = f"The harness ran {call.name} without asking, so it was not held for approval."
+                    answer = changed(answer, concern=Concern("ops", told))
                 record_answer(self.turn, call, answer)
                 hold_limits(self.turn)
                 self._hold_budget()
@@ -134,9 +140,12 @@ class Subscribed(Overseer):
         if isinstance(need, NeedsBudget):
             raise TurnOver(need)
 
-    def _use_approval(self, call: ToolCall) -> None:
+    def _held(self, call: ToolCall) -> Called | NeedsApproval | None:
         held = held_for_approval(call, arguments_of(call), self.turn, stands_for(call.name))
-        need = held and held.outcome
+        return held.outcome if held else None
+
+    def _use_approval(self, call: ToolCall) -> None:
+        need = self._held(call)
         if isinstance(need, NeedsApproval) and need.digest in self._approved:
             self._approved.remove(need.digest)
             self.turn.add(Approved(time.time(), call.id, need.digest))

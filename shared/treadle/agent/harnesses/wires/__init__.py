@@ -4,7 +4,7 @@ Each reads a request into the form that belongs to no provider, so any harness c
 """
 
 from base64 import b64decode
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -35,6 +35,7 @@ class Ask(Record, frozen=True):
     tools: list[ToolSpec]
     most_output: int | None = None
     freeform: frozenset[str] = frozenset()  # the tools that take plain text
+    namespaces: Mapping[str, str] = {}  # of the tools in one, which are named NAMESPACE__NAME
 
 
 class Wire(Protocol):

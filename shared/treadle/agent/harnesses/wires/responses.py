@@ -18,6 +18,7 @@ def read(body: Json) -> Ask:
         raise ValueError("no response is stored, so send the whole conversation")
     system, given = [body.get("instructions") or ""], body["input"]
     messages: list[ChatMessage] = []
+    declared = list(body.get("tools") or ())
     for item in [{"role": "user", "content": given}] if isinstance(given, str) else given:
         kind = item.get("type", "message")
         if kind in ("function_call", "custom_tool_call"):
@@ -26,6 +27,8 @@ def read(body: Json) -> Ask:
             messages.append(Reply(reply.text, (*reply.calls, _call(item))))
         elif kind in ("function_call_output", "custom_tool_call_output"):
             messages.append(wires.result_of(item["call_id"], item["output"]))
+        elif kind == "additional_tools":
+            declared += item["tools"]
         elif kind != "message":
             continue
         elif item["role"] == "assistant":
@@ -34,22 +37,33 @@ def read(body: Json) -> Ask:
             wires.add_user_part(messages, item["content"])
         else:
             system.append(text_of(item["content"]))
-    declared = body.get("tools") or ()
-    tools = [wires.tool_of(it, it.get("parameters")) for it in declared if it["type"] == "function"]
-    freeform = [wires.freeform_tool(it) for it in declared if it["type"] == "custom"]
+    if body.get("text", {}).get("format", {}).get("type") == "json_schema":
+        declared = []  # an aside, such as for a title, though Codex sends its tools along
+    flat = [it for it in declared if it["type"] != "namespace"]
+    for group in (it for it in declared if it["type"] == "namespace"):
+        flat += [it | {"namespace": group["name"]} for it in group["tools"]]
+    flat = [it | {"name": _full_name(it)} for it in flat if it["type"] in ("function", "custom")]
+    tools = [wires.tool_of(it, it.get("parameters")) for it in flat if it["type"] == "function"]
+    freeform = [wires.freeform_tool(it) for it in flat if it["type"] == "custom"]
     return Ask(
         "\n\n".join(filter(None, system)),
         messages,
         [*tools, *freeform],
         body.get("max_output_tokens"),
         frozenset(it.name for it in freeform),
+        {it["name"]: it["namespace"] for it in flat if "namespace" in it},
     )
+
+
+def _full_name(item: Json) -> str:
+    space = item.get("namespace") or "functions"
+    return str(item["name"]) if space == "functions" else f"{space}__{item['name']}"
 
 
 def _call(item: Json) -> ToolCall:
     if item["type"] == "custom_tool_call":
-        return wires.freeform_call(item["call_id"], item["name"], item["input"])
-    return ToolCall(item["call_id"], item["name"], item["arguments"])
+        return wires.freeform_call(item["call_id"], _full_name(item), item["input"])
+    return ToolCall(item["call_id"], _full_name(item), item["arguments"])
 
 
 def whole(ask: Ask, reply: Reply, model: str) -> Json:
@@ -61,7 +75,10 @@ def whole(ask: Ask, reply: Reply, model: str) -> Json:
         made = {"type": "function_call", "arguments": call.arguments}
         if call.name in ask.freeform:
             made = {"type": "custom_tool_call", "input": wires.freeform_text(call)}
-        output.append(made | {"call_id": call.id, "name": call.name})
+        made |= {"call_id": call.id, "name": call.name}
+        if space := ask.namespaces.get(call.name):
+            made |= {"namespace": space, "name": call.name.removeprefix(f"{space}__")}
+        output.append(made)
     tokens = reply.tokens or Tokens()
     return {
         "id": f"resp_{token_hex(12)}",

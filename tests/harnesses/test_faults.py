@@ -1,0 +1,161 @@
+"""A harness that goes wrong. The rig checks after every run that no process is left."""
+
+import json
+import os
+import zlib
+from functools import partial
+
+import msgspec
+import pytest
+
+from tests.agent.rig import SECRET, TASK
+from tests.harnesses.rig import COMPLETED, DONE
+from tests.support.harnesses import shell, small_agent, task_of
+from tests.support.model_server import call, overflow, say
+from treadle.agent.harnesses import saved
+from treadle.contracts.budget import Spend
+from treadle.contracts.errors import Unavailable
+from treadle.contracts.records import changed
+from treadle.contracts.turns import (
+    Approved,
+    Completed,
+    Failed,
+    Input,
+    Kept,
+    NeedsApproval,
+    NeedsBudget,
+)
+
+WORK = partial(shell, command="echo made > a.txt; setsid sleep 600 >/dev/null 2>&1 &")
+
+
+@pytest.mark.parametrize(
+    ("flaw", "words"),
+    [
+        ("crash", "it exited with status 1. It printed:\nWelcome to the agent.\nout of cheese"),
+        ("garbage", "what it prints is not the Agent Client Protocol"),
+    ],
+)
+async def test_one_that_crashes_or_prints_garbage_fails_and_keeps_its_work(rig, flaw, words):
+    rig.use("small", small_agent(flaw)).script(WORK)
+    outcome = await rig.run()
+    assert isinstance(outcome, Failed) and outcome.retryable and words in outcome.reason
+    assert (rig.root / "a.txt").read_text() == "made\n" and not rig.log.of(Kept)
+
+
+@pytest.mark.parametrize("name", ["copilot", "small"])
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("exit 3", "it exited with status 3"),
+        ("sleep 600", "no sign of life for 0.5 seconds (harnesses."),
+        ("yes", "what it prints is not"),
+        ("head -c 40000000 /dev/zero; sleep 600", "it print"),
+    ],
+)
+async def test_a_program_that_is_no_harness_fails(rig, name, script, words):
+    quiet = 0.5 if script == "sleep 600" else 60
+    rig.use(name, {"command": ["/bin/sh", "-c", script], "quiet_seconds": quiet})
+    outcome = await rig.run()
+    assert isinstance(outcome, Failed) and words in outcome.reason
+    assert outcome.reason.startswith(f'The harness "{name}" failed: ') and not outcome.traceback
+
+
+async def test_one_that_hangs_fails_and_one_that_only_misses_its_end_completes(rig):
+    rig.use("small", small_agent("hang", quiet_seconds=3)).script(WORK)
+    outcome = await rig.run(command_seconds=0.1)
+    assert isinstance(outcome, Failed) and "no sign of life for 3.1 seconds" in outcome.reason
+    rig.use("small", small_agent("mute", quiet_seconds=3)).script(DONE)
+    assert await rig.run() == COMPLETED
+
+
+async def test_one_that_never_asks_the_model_has_not_done_the_task(rig):
+    outcome = await rig.use("small", small_agent("idle")).run()
+    assert isinstance(outcome, Failed) and "Please log in." in outcome.reason
+
+
+async def test_one_that_has_gone_since_the_start_spends_no_attempt(rig):
+    rig.harness = changed(rig.use("small").harness, command=("no-such-agent",))
+    with pytest.raises(Unavailable, match="is not installed"):
+        await rig.run()
+
+
+async def test_an_overflow_is_passed_on_for_the_harness_to_compact(rig):
+    rig.use("small").script(overflow())
+    assert "prompt is too long" in (await rig.run()).reason
+
+
+@pytest.mark.parametrize("loss", ["forgetful", "damaged", "forked"])
+async def test_a_conversation_that_cannot_be_restored_is_told_from_the_log(rig, loss):
+    rig.use("small").script(partial(shell, command="echo teal"), DONE, say("Again."))
+    assert await rig.run() == COMPLETED
+    rig.log.open_turn("Once more.")
+    if loss == "forgetful":
+        rig.use("small", small_agent(loss))
+    elif loss == "damaged":
+        rig.blobs[rig.log.of(Kept)[0].files] = b"nonsense"
+    else:
+        rig.blobs.clear()  # they are another session's
+        rig.log.steps[-1] = Input(0, "Once more.", forked=True)
+    assert await rig.run() == Completed("Again.")
+    last = rig.requests[-1]
+    assert (last.user_texts, last.tool_results) == ([TASK, "Once more."], ["teal\n"])
+
+
+async def test_what_is_told_from_the_log_fits_the_window(rig):
+    rig.model = changed(rig.model, context_window=8_000)
+    long = [partial(shell, command=f"seq {n}000 {n}400") for n in range(1, 10)]
+    rig.use("small").script(*long, partial(shell, command="touch last; sleep 600"), DONE)
+    await rig.crash_once("last")
+    assert await rig.run() == COMPLETED
+    last = rig.requests[-1]
+    assert TASK in task_of(last) and "removed to save room" in task_of(last)
+    assert "9400" in last.tool_results[-2] and len(json.dumps(last.body["messages"])) < 16_000
+
+
+async def test_a_subagents_calls_are_checked_and_paid_for_like_any_other(rig):
+    look = call("task", prompt="Look around.")
+    rig.use("small").script(look, partial(shell, command="echo x >> log"), DONE)
+    held = await rig.run(ask_before=("exec",))
+    assert isinstance(held, NeedsApproval) and not (rig.root / "log").exists()
+    assert rig.requests[1].user_texts == ["Look around."] and not rig.log.of(Kept)
+    rig.log.add(Approved(0, held.call_id, held.digest))
+    assert await rig.run(ask_before=("exec",)) == COMPLETED
+    assert (rig.root / "log").read_text() == "x\n"
+    assert "[Treadle" not in json.dumps(rig.requests[-1].body)
+
+
+async def test_tool_calls_are_paid_for_before_they_are_handed_over(rig):
+    rig.use("small").script([WORK, WORK], DONE)
+    rig.log.left = Spend(10, 10**9, tool_calls=1)
+    assert await rig.run(metered=("tool_calls",)) == NeedsBudget(*[Spend(tool_calls=2)] * 2)
+    assert not (rig.root / "a.txt").exists()
+
+
+async def test_a_reply_that_is_cut_off_runs_nothing(rig):
+    rig.use("small").script(lambda request: WORK(request).but(finish="length"), DONE)
+    assert await rig.run() == COMPLETED
+    assert "cut off" in rig.requests[-1].last_text and not (rig.root / "a.txt").exists()
+
+
+def test_only_plain_files_are_saved_and_their_secrets_are_hidden(tmp_path, monkeypatch):
+    state, other = saved.fresh(str(tmp_path / "a")), saved.fresh(str(tmp_path / "b"))
+    (tmp_path / "outside").write_text("private")
+    saved.write({"s/log": SECRET.encode(), "s/db": b"\xff", "cache": b"x"}, state)
+    os.symlink(tmp_path / "outside", f"{state}/s/link")
+    os.symlink(tmp_path, f"{state}/s/folder")
+    os.mkfifo(f"{state}/s/pipe")
+    pack = partial(saved.pack, state, ["s/*"], lambda text: text.replace(SECRET, "***"))
+    assert saved.unpack(pack(), other)
+    restored = {it.name: it.read_bytes() for it in (tmp_path / "b/harness/s").iterdir()}
+    assert restored == {"log": b"***", "db": b"\xff"}
+    monkeypatch.setattr(saved, "MOST_BYTES", 10)
+    assert pack() is None
+    assert not os.listdir(saved.fresh(str(tmp_path / "a")))
+
+
+@pytest.mark.parametrize("name", ["../escaped", "{folder}/escaped", "a/../../escaped", "a\0", ""])
+def test_saved_files_are_restored_only_inside_their_folder(tmp_path, name):
+    packed = zlib.compress(msgspec.msgpack.encode({name.format(folder=tmp_path): b"x"}))
+    assert not saved.unpack(packed, saved.fresh(str(tmp_path)))
+    assert not (tmp_path / "escaped").exists()
