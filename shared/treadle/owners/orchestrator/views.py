@@ -53,7 +53,8 @@ def selection_of(state: RunState) -> Selection:
     used = {(task.primary_agent, str(task.role)) for task in plan.graph.tasks if not task.run}
     used |= {(task.review.agent, "reviewer") for task in plan.graph.tasks if task.review}
     agents = {
-        (it.harness_name or it.framework, role, str(plan.models[it.model_key])) for it, role in used
+        (it.harness_name or it.framework, role, str(model := plan.model_of(it)), model.effort)
+        for it, role in used
     }
     models = {
         str(it): SelectedModel(str(it), it.endpoint, it.credential) for it in plan.models.values()
@@ -65,7 +66,7 @@ def selection_of(state: RunState) -> Selection:
         configuration_version=plan.configuration,
         repository=site.path if site.git else None,
         sandbox=site.pins.sandbox if site.pins else None,
-        agents=[SelectedAgent(*agent) for agent in sorted(agents)],
+        agents=[SelectedAgent(*agent) for agent in sorted(agents, key=str)],
         models=list(models.values()),
         limits=Limits(
             plan.model_calls_per_turn,
