@@ -1,11 +1,12 @@
 """The templates, and what each of them can use without importing it."""
 
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from treadle.contracts.models import Effort
 from treadle.contracts.text import clip, counted
 from treadle.interfaces.console import wording
 from treadle.interfaces.console.assets import asset_url
@@ -37,6 +38,7 @@ FILTERS: dict[str, Any] = {
 }
 TEMPLATES.filters.update(FILTERS)
 TEMPLATES.globals.update(
+    EFFORTS=get_args(Effort),
     url=url,
     asset=asset_url,
     tone=wording.tone,

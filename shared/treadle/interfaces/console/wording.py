@@ -8,10 +8,10 @@ import msgspec
 from treadle.contracts.text import inert
 
 TONES = {
-    "good": "succeeded merged passed approved confirmed answered accepted done",
-    "busy": "running preparing reviewing queued checking landing publishing merging active",
-    "attention": "waiting open proposed manual sent_back",
-    "bad": "failed rejected",
+    "good": "succeeded merged passed approved confirmed answered accepted done listening webhook",
+    "busy": "starting running preparing reviewing queued checking landing publishing merging active",
+    "attention": "waiting open proposed manual sent_back paused delayed",
+    "bad": "failed failing rejected",
 }
 TONE_OF = {status: tone for tone, statuses in TONES.items() for status in statuses.split()}
 TERMINAL_COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")

@@ -9,6 +9,7 @@ from starlette.responses import HTMLResponse, Response
 from treadle.contracts.errors import NotFound
 from treadle.contracts.operations import RunRef
 from treadle.contracts.planning import EXPORT_PLAN, GET_GOAL, GET_PACKAGE, GET_PREVIEW
+from treadle.interfaces.console.downloads import PRIVATE, download
 from treadle.interfaces.console.routing import Values, Visit, page
 from treadle.interfaces.console.runs import picture
 from treadle.interfaces.console.runs.frame import open_run, part_of
@@ -16,7 +17,6 @@ from treadle.interfaces.console.runs.history import drawn_usd
 from treadle.interfaces.console.wording import urgency
 
 TASKS_A_PAGE = 50
-PRIVATE = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 # `sandbox` gives the document an origin of its own, with no script, form, cookie or storage.
 PREVIEW_POLICY = (
     "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'self'"
@@ -70,15 +70,10 @@ async def preview_document(visit: Visit, run_id: str) -> Response:
 
 @page("runs/{run_id}/graph.yaml")
 async def exported_plan(visit: Visit, run_id: str) -> Response:
-    return _download("graph.yaml", (await visit.call(EXPORT_PLAN, RunRef(run_id))).graph)
+    return download("graph.yaml", (await visit.call(EXPORT_PLAN, RunRef(run_id))).graph)
 
 
 @page("runs/{run_id}/package.zip")
 async def package(visit: Visit, run_id: str) -> Response:
     stored = await visit.call(GET_PACKAGE, RunRef(run_id))
-    return _download(stored.name, stored.content)
-
-
-def _download(name: str, content: str | bytes) -> Response:
-    headers = PRIVATE | {"content-disposition": f'attachment; filename="{name}"'}
-    return Response(content, headers=headers, media_type="application/octet-stream")
+    return download(stored.name, stored.content)

@@ -9,6 +9,7 @@ from treadle.contracts.errors import NotFound
 from treadle.contracts.operations import GET_RUN, GET_TRANSCRIPT, RunRef, SessionRef
 from treadle.contracts.sessions import LIST_SESSIONS, ListSessions
 from treadle.contracts.turns import AnyStep
+from treadle.interfaces.console.downloads import download
 from treadle.interfaces.console.routing import Values, Visit, page, url
 from treadle.interfaces.console.runs.conversation import entries_of
 from treadle.interfaces.console.runs.frame import Natural, ended_authors, open_run
@@ -58,3 +59,14 @@ async def task(visit: Visit, run_id: str, id: str) -> Values:
         "later": start + MOST_SHOWN <= len(entries) and start + MOST_SHOWN,
         "neighbours": ids[first : first + 2 * NEIGHBOURS],
     }
+
+
+@page("runs/{run_id}/sessions/{session}/picture")
+async def picture(visit: Visit, run_id: str, session: str) -> Response:
+    """One that a tool call gave to the model."""
+    entries = entries_of((await visit.call(GET_TRANSCRIPT, SessionRef(run_id, session))).steps)
+    with suppress(IndexError):
+        call = entries[visit.query("entry", 0, Natural)].calls[visit.query("call", 0, Natural)]
+        if call.answer and (image := call.answer.result.image):
+            return download(image.media_type.replace("/", "."), image.data, image.media_type)
+    raise NotFound("That call gave no picture.")

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from heapq import nlargest
 
 from treadle.contracts.journal import Usage
-from treadle.contracts.operations import READ_JOURNAL, ReadJournal
+from treadle.contracts.operations import READ_JOURNAL, ReadJournal, RunRef
+from treadle.contracts.selection import GET_SELECTION
 from treadle.interfaces.console.routing import Values, Visit, page, url
 from treadle.interfaces.console.runs.charts import Axis, bar_of, spending_path
 from treadle.interfaces.console.runs.frame import Natural, open_run, part_of
@@ -70,6 +71,7 @@ async def usage(visit: Visit, run_id: str) -> Values:
         "elapsed": history.end - history.start,
         "by_task": _dearest(history.by_task),
         "by_model": _dearest(history.by_model),
+        "agents": (await visit.call(GET_SELECTION, RunRef(run_id))).agents,
     }
 
 

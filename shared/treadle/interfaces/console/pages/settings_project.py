@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from treadle.contracts import knowledge, projects
+from treadle.contracts import forge, knowledge, pairing, projects
 from treadle.contracts import library_operations as library
 from treadle.contracts.api import LOCAL_PROJECT, Cursor, Name
 from treadle.contracts.errors import Conflict
@@ -28,6 +28,35 @@ async def members(visit: Visit, project_id: str) -> Values:
     await _enter(visit, project_id)
     request = projects.InProject(project_id, cursor=visit.query("cursor", "", Cursor))
     return {"found": await visit.call(projects.LIST_MEMBERS, request)}
+
+
+@page(f"{SETTINGS}/github", "settings/github.html")
+async def github(visit: Visit, project_id: str) -> Values:
+    await _enter(visit, project_id)
+    stored = await visit.call(projects.GET_CONFIGURATION, projects.GetConfiguration(project_id))
+    found = await visit.call(projects.LIST_MEMBERS, projects.InProject(project_id, limit=200))
+    people = {it.principal_id: it.name for it in found.members}
+    # Saving must not drop someone who has a role by another way, such as an admin.
+    people |= {id: id for id in stored.configuration.github.people.values() if id not in people}
+    names = []
+    if visit.may(LIST_SECRETS.name):
+        secrets = await visit.call(LIST_SECRETS, ListSecrets(limit=200, project_id=project_id))
+        names = [it.name for it in secrets.secrets if "git" in it.purposes]
+    return {
+        "stored": stored,
+        "people": people,
+        "secrets": names,
+        "merge_methods": get_args(forge.MergeMethod),
+        "credential": forge.CREDENTIAL,
+        "webhook_secret": forge.WEBHOOK_SECRET,
+    }
+
+
+@page(f"{SETTINGS}/rooms", "settings/rooms.html")
+async def rooms(visit: Visit, project_id: str) -> Values:
+    await _enter(visit, project_id)
+    request = projects.InProject(project_id, cursor=visit.query("cursor", "", Cursor))
+    return {"found": await visit.call(pairing.LIST_ROOMS, request)}
 
 
 @page(f"{SETTINGS}/secrets", "settings/secrets.html")

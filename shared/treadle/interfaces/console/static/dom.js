@@ -20,7 +20,7 @@ export function edited(root) {
 let fading;
 
 export function toast(text) {
-  const shown = Object.assign(document.getElementById("toast"), { textContent: text, hidden: false });
+  const shown = Object.assign(document.getElementById("toast"), { textContent: text, hidden: !text });
   clearTimeout(fading);
   fading = setTimeout(() => (shown.hidden = true), 4000);
 }

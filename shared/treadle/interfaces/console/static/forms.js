@@ -4,7 +4,10 @@ import { onRefresh, refresh } from "./live.js";
 
 const attempts = new WeakMap();
 
-/** By a form's id: `compose(input, form)` adds to its request, and `sent()` follows its success. */
+/**
+ * By a form's id: `compose(input, form)` adds to its request, `sent()` follows its success, and
+ * `advise(status)` adds words to a refusal.
+ */
 export const hooks = new Map();
 
 export class Refusal extends Error {
@@ -37,14 +40,14 @@ function valueOf(field, form) {
   }
 }
 
-function requestOf(form, button) {
+async function requestOf(form, button) {
   const input = { ...JSON.parse(form.dataset.given), ...JSON.parse(button?.dataset.given ?? "{}") };
   for (const field of button?.formNoValidate ? [] : fieldsOf(form)) {
     const names = field.name.split(".");
     const last = names.pop();
     names.reduce((part, name) => (part[name] ??= {}), input)[last] = valueOf(field, form);
   }
-  hooks.get(form.getAttribute("id"))?.compose(input, form);
+  await hooks.get(form.getAttribute("id"))?.compose?.(input, form);
   const [method, template] = (button?.dataset.api ?? form.dataset.api).split(" ");
   const path = fill(template, input);
   for (const [, name] of template.matchAll(/{(\w+)}/g)) delete input[name];
@@ -75,8 +78,9 @@ async function send(form, request) {
   // Now that the person is told that it has changed, sending again is about what is there now.
   if (response.status === 409) form.dataset.given = form.dataset.latest ?? form.dataset.given;
   if (response.status === 401) throw new Refusal("You are signed out. Reload the page to sign in.");
-  if (!response.ok) throw new Refusal(answer.detail, answer.problems);
-  return answer;
+  if (response.ok) return answer;
+  const advice = hooks.get(form.getAttribute("id"))?.advise?.(response.status) || "";
+  throw new Refusal(answer.detail + advice, answer.problems);
 }
 
 function clearFaults(form) {
@@ -112,7 +116,7 @@ function showFaults(form, { message, problems = [] }) {
 
 function reveal(form, secret) {
   form.querySelector(".revealed")?.remove();
-  const words = local("p", {}, "Copy it now. It is not shown again.");
+  const words = local("p", {}, form.dataset.about ?? "Copy it now. It is not shown again.");
   const note = { className: "notice good revealed", role: "status" };
   form.append(local("div", note, words, local("pre", {}, secret)));
 }
@@ -125,10 +129,10 @@ document.addEventListener("submit", async (event) => {
   clearFaults(form);
   form.ariaBusy = "true";
   try {
-    const answer = await send(form, requestOf(form, button));
+    const answer = await send(form, await requestOf(form, button));
     if (!button?.dataset.given || !button.formNoValidate) form.reset();
-    saveDraft(form);
     hooks.get(form.getAttribute("id"))?.sent();
+    saveDraft(form);
     if (form.dataset.then) {
       sessionStorage.setItem("notes", answer.notes?.join(" ") ?? "");
       return location.assign(fill(form.dataset.then, answer));

@@ -58,14 +58,19 @@ async function load() {
   return true;
 }
 
-function show(fresh) {
-  const focused = document.activeElement;
-  document.title = fresh.title;
+/** Whatever is scrolled to its end stays there through `change`. */
+export function keepingTails(change) {
   const tails = [...main.querySelectorAll("[data-tail]")].filter(
     (it) => it.scrollHeight - it.scrollTop - it.clientHeight < 8,
   );
-  morph(main, fresh.getElementById("main"));
+  change();
   for (const tail of tails) tail.scrollTop = tail.scrollHeight;
+}
+
+function show(fresh) {
+  const focused = document.activeElement;
+  document.title = fresh.title;
+  keepingTails(() => morph(main, fresh.getElementById("main")));
   if (document.activeElement !== focused) {
     (focused.isConnected ? focused : main).focus({ preventScroll: true });
   }
