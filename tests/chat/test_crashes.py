@@ -34,7 +34,7 @@ def die_at(database, write):
     database.begin = dying
 
 
-@pytest.mark.parametrize("write", range(1, 56, 6))
+@pytest.mark.parametrize("write", range(1, 52, 6))
 async def test_a_crash_anywhere_loses_nothing_and_repeats_nothing(tmp_path, write):
     async with chatting(tmp_path, respond) as chat:
         chat.catch_deliveries()

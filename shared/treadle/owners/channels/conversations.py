@@ -1,6 +1,5 @@
 """Takes inputs in, starts their turns in order, and hears how those end."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,6 +23,7 @@ from treadle.owners.channels.documents import (
     Waiting,
     numbered,
     person_partition,
+    receipt_id,
 )
 from treadle.owners.channels.following import Following
 from treadle.owners.channels.records import Records
@@ -80,10 +80,12 @@ class Assistant:
             if number := await self.records.receipt(id, inbound.key):
                 return Taken(id, number, repeat=True)
             await self._list(decision, origin)
-            return Taken(id, rules.accept(decision, waiting), repeat=False)
+            number = rules.accept(decision, waiting)
+            if decision.head.turn_due and decision.head.waiting == (number,):
+                await self._start_turn(decision, waiting)
+            return Taken(id, number, repeat=False)
 
         taken: Taken = await self.records.decide(id, rule)
-        await asyncio.sleep(0)  # a turn that starts at once then shares this fsync
         await self._store.flush()
         return taken
 
@@ -141,22 +143,23 @@ class Assistant:
 
     async def _woken(self, message: ConversationWoken) -> None:
         async def rule(decision: Decision) -> None:
-            if decision.head.waiting and not decision.head.at_work("assistant"):
-                await self._start_turn(decision)
+            if decision.head.turn_due:
+                first = numbered("waiting", decision.head.waiting[0])
+                # If it is gone, another host has just started it.
+                if stored := await self._store.get(decision.id, first, Waiting):
+                    await self._start_turn(decision, stored.value)
             if decision.head.summary_due:
                 await self._start_summary(decision)
 
         await self.records.decide(message.run, rule)
 
-    async def _start_turn(self, decision: Decision) -> None:
+    async def _start_turn(self, decision: Decision, waiting: Waiting) -> None:
         id, number, now = decision.id, decision.head.waiting[0], decision.now
-        if not (stored := await self._store.get(id, numbered("waiting", number), Waiting)):
-            return  # another host has just started it
-        waiting, usd = stored.value, decision.agents.settings.turn_usd
+        # Not by its number, which changes if its acceptance loses a race.
+        key, usd = f"{id}:{receipt_id(waiting.inbound.key)}", decision.agents.settings.turn_usd
         try:
             origin = await self.checked(waiting.inbound.origin)
-            principal = origin.sender.principal
-            hold = await self.records.allowances.hold(principal, f"{id}:{number}", usd, now)
+            hold = await self.records.allowances.hold(origin.sender.principal, key, usd, now)
         except (Unauthenticated, Forbidden, Overloaded) as error:
             rules.refuse_turn(decision, waiting, str(error), tell=isinstance(error, Overloaded))
             return

@@ -17,7 +17,15 @@ from treadle.contracts.records import changed
 from treadle.contracts.store import Delete, Message, Put
 from treadle.contracts.text import clip
 from treadle.owners.channels.agents import Agents
-from treadle.owners.channels.documents import Head, Job, Receipt, numbered, receipt_id
+from treadle.owners.channels.documents import (
+    ConversationWoken,
+    Head,
+    Job,
+    Receipt,
+    Waiting,
+    numbered,
+    receipt_id,
+)
 
 MOST_NOTES, NOTE_BYTES = 10, 1_000
 
@@ -28,6 +36,13 @@ class Decision:
         self.writes: list[Put | Delete] = []
         self.messages: list[Message] = []
         self.ended: list[Job] = []  # their holds are settled before the commit
+        self.arrived: dict[int, Waiting] = {}  # inputs that are not stored yet, by number
+
+    def close(self) -> None:
+        """Whatever could start, and did not, is left to a message."""
+        self.writes += [Put(numbered("waiting", n), it) for n, it in self.arrived.items()]
+        if self.head.turn_due or self.head.summary_due:
+            self.messages.append(ConversationWoken(self.id))
 
     def update(self, **fields: Any) -> None:
         self.head = changed(self.head, **fields)

@@ -87,6 +87,10 @@ class Head(Record, frozen=True):
         return [job for job in self.jobs.values() if job.role == role]
 
     @property
+    def turn_due(self) -> bool:
+        return bool(self.waiting and not self.at_work("assistant"))
+
+    @property
     def answering(self) -> bool:
         return bool(self.waiting or self.at_work("assistant"))
 

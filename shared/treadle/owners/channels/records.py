@@ -43,6 +43,7 @@ class Records:
             for job in decision.ended:
                 await self.allowances.settle(job.hold, job.spent.usd)
             if decision.head is not before or decision.writes:
+                decision.close()
                 head = Put("head", decision.head, stored.etag if stored else None)
                 await self.store.commit(id, [head, *decision.writes], decision.messages)
                 self.notify(id)

@@ -24,7 +24,6 @@ from treadle.owners.channels.agents import is_silence, paths_of
 from treadle.owners.channels.decision import Decision
 from treadle.owners.channels.documents import (
     ChatToolCalled,
-    ConversationWoken,
     Ending,
     Hold,
     Job,
@@ -58,23 +57,17 @@ def accept(decision: Decision, waiting: Waiting) -> int:
 
 def _enqueue(decision: Decision, waiting: Waiting) -> int:
     number = decision.record(waiting.inbound.kind, waiting.inbound.text, waiting.inbound.files)
-    decision.writes.append(Put(numbered("waiting", number), waiting))
+    decision.arrived[number] = waiting
     decision.update(waiting=(*decision.head.waiting, number))
-    wake(decision)
     return number
 
 
 def _dequeue(decision: Decision) -> int:
     number = decision.head.waiting[0]
     decision.update(waiting=decision.head.waiting[1:])
-    decision.writes.append(Delete(numbered("waiting", number)))
+    if not decision.arrived.pop(number, None):
+        decision.writes.append(Delete(numbered("waiting", number)))
     return number
-
-
-def wake(decision: Decision) -> None:
-    head = decision.head
-    if head.summary_due or (head.waiting and not head.at_work("assistant")):
-        decision.messages.append(ConversationWoken(decision.id))
 
 
 def start_turn(decision: Decision, waiting: Waiting, hold: Hold, **opening: Any) -> None:
@@ -106,7 +99,6 @@ def refuse_turn(decision: Decision, waiting: Waiting, reason: str, *, tell: bool
     if tell and waiting.inbound.kind == "subagent":  # its work must not go unseen
         reason = f"{reason}\n\n{waiting.inbound.text}"
     decision.say(origin, "failure", reason, answers=number)
-    wake(decision)
 
 
 def start_summary(decision: Decision, after: Job, hold: Hold, record: str, cut: int) -> None:
@@ -235,7 +227,9 @@ def _end(
         decision.update(summary=None if failed else Summary(clip(text, SUMMARY_BYTES), job.cut))
     elif not job.stopping:
         said = f"{job.session} {'failed' if failed else 'is done'}:\n\n{text}"
-        result = Inbound(job.origin, job.session, said, "subagent", (), job.may_stay_silent)
+        result = Inbound(
+            job.origin, f"result of {job.session}", said, "subagent", (), job.may_stay_silent
+        )
         _enqueue(decision, Waiting(result, job.pinned, job.scheduled, job.hops, job.gifts))
 
 
@@ -255,7 +249,6 @@ def _end_turn(
         decision.update(session=None)
     else:
         _remember(decision, job, report)
-    wake(decision)
 
 
 def _remember(decision: Decision, job: Job, report: ChatTurnFinished) -> None:

@@ -34,11 +34,13 @@ class Driver:
         self._closed = False
         database.on_failure.add(self._fail)
 
-    def sweep(self) -> bool:
+    def sweep(self, but: int = 0) -> bool:
         """Accept what a crash or another process left in the outbox. True if there was any."""
-        query = "SELECT id, type, body FROM outbox WHERE run = ? AND dead IS NULL ORDER BY id"
+        query = "SELECT id, type, body FROM outbox WHERE run = ? AND dead IS NULL AND id != ?"
         before = len(self._accepted)
-        for id, name, body in self._database.execute(query, (self.run,)).fetchall():
+        for id, name, body in self._database.execute(
+            f"{query} ORDER BY id", (self.run, but)
+        ).fetchall():
             if id not in self._accepted:
                 self.accept(id, msgspec.json.decode(body, type=self._routes[name].message))
         return len(self._accepted) > before

@@ -48,24 +48,28 @@ class Switchboard:
         self._keep_looking()
 
     def publish(self, id: int, message: Message) -> None:
-        if driver := self._drivers.get(run := message.run):
-            driver.accept(id, message)
-        elif self._only in (None, run):
+        driver = self._drivers.get(run := message.run)
+        if not driver and self._only in (None, run) and (driver := self._take(run)):
             revive = "UPDATE outbox SET dead = NULL WHERE run = ? AND dead IS NOT NULL"
             self._database.execute(revive, (run,))
-            self.attend(run)
+            driver.sweep(but=id)  # which goes as an object, so that thousands share their parts
+        if driver:
+            driver.accept(id, message)
 
     def attend(self, run: str) -> None:
+        if driver := self._drivers.get(run) or self._take(run):
+            driver.sweep()
+
+    def _take(self, run: str) -> Driver | None:
         if self._closed:
-            return
+            return None
         self._keep_looking()
-        if run not in self._drivers:
-            if run in self._resting or not self._lock(run, fcntl.LOCK_EX | fcntl.LOCK_NB):
-                self._wanted.add(run)
-                return
-            self._wanted.discard(run)
-            self._drivers[run] = Driver(self._database, self._routes, run, start_work=True)
-        self._drivers[run].sweep()
+        if run in self._resting or not self._lock(run, fcntl.LOCK_EX | fcntl.LOCK_NB):
+            self._wanted.add(run)
+            return None
+        self._wanted.discard(run)
+        self._drivers[run] = driver = Driver(self._database, self._routes, run, start_work=True)
+        return driver
 
     @property
     def busy(self) -> bool:
