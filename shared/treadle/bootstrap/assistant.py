@@ -1,0 +1,40 @@
+"""The assistant with its channels, schedules and tools, on any platform."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from treadle.bootstrap.channels import wire_channels
+from treadle.bootstrap.chat import WiredChat
+from treadle.bootstrap.engine import Engine
+from treadle.bootstrap.schedules import WiredSchedules
+from treadle.bootstrap.service import WiredService
+from treadle.bootstrap.web import web_tools
+from treadle.contracts.store import Secrets
+from treadle.contracts.workspaces import WorkspaceSpec
+from treadle.owners.channels.door.service import Door
+
+
+class WiredAssistant(NamedTuple):
+    chat: WiredChat
+    door: Door
+    schedules: WiredSchedules
+
+
+def wire_assistant(
+    engine: Engine,
+    service: WiredService,
+    secrets: Secrets,
+    environ: Mapping[str, str],
+    folder: Callable[[str], str],
+    *,
+    read_file: Callable[[WorkspaceSpec, str], Awaitable[bytes]] | None = None,
+    home: Path | None = None,
+) -> WiredAssistant:
+    """Adds its operations, routes and webhook to the service. Close its door at the end."""
+    chat, ports = WiredChat(engine, service, folder, read_file), engine.ports
+    service.routes += chat.routes
+    door = wire_channels(ports, service, chat.conversations, secrets, environ)
+    schedules = WiredSchedules(ports, service, chat.conversations, home)
+    chat.add_tools([schedules.tool, *web_tools(ports, environ, secrets)])
+    return WiredAssistant(chat, door, schedules)
