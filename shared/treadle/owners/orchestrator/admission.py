@@ -180,6 +180,11 @@ class Admission:
         for key, agent in sorted({it.model_key: it for _, it in _agents(graph)}.items()):
             name = request.model or agent.model or graph.model
             if (harness := harnesses.get(agent.harness_name)) and harness.login:
+                if project:
+                    raise BadInput(
+                        f'The harness "{harness.name}" uses the operator\'s subscription, whose '
+                        "token its agent can read, so a project cannot use it. Choose another."
+                    )
                 chosen[key] = harness.subscribed_to(agent.model)
             elif project:
                 name = name or project.terms.configuration.model or self._fallback(repository)
