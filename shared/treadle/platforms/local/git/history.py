@@ -8,7 +8,7 @@ from treadle.contracts.errors import WorkFailed
 from treadle.platforms.local.git.command import run_git
 from treadle.platforms.local.git.merge import Merged, merge_trees
 from treadle.platforms.local.git.refs import git_time
-from treadle.platforms.local.git.repository import signature, write_commit
+from treadle.platforms.local.git.repository import setting, signature, write_commit
 from treadle.platforms.local.git.trees import tree_of
 
 
@@ -73,7 +73,7 @@ def make_commit(
         who = pygit2.Signature(who.name, who.email, newest.commit_time, newest.commit_time_offset)
     text = (message.replace("\0", "").strip() or "Apply a change").encode(errors="replace") + b"\n"
     signs = ("config", "--type=bool", "--default=false", "commit.gpgsign")
-    if not for_history or run_git(repo.workdir, *signs) == "false":
+    if not for_history or setting(repo, *signs) == "false":
         return write_commit(repo, who, text.decode(), tree, parents)
     identity = {"NAME": who.name, "EMAIL": who.email, "DATE": f"@{git_time(who)}"}
     env = {f"GIT_{role}_{k}": v for role in ("AUTHOR", "COMMITTER") for k, v in identity.items()}

@@ -40,7 +40,7 @@ def locked(common: Path, file: Path) -> Iterator[BinaryIO]:
     started = ours_at = time.monotonic()
     while True:
         # FileNotFoundError: the lock was just released, or git pruned its empty folder.
-        with suppress(FileNotFoundError), _opened(common) as guard:
+        with suppress(FileNotFoundError), opened(common) as guard:
             fcntl.flock(guard, fcntl.LOCK_EX)  # makes creating and holding a lock one step
             try:
                 held = _take(lock)
@@ -96,7 +96,7 @@ def _is_at(descriptor: int, path: Path) -> bool:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[int]:
+def opened(path: Path | bytes) -> Iterator[int]:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         yield descriptor
@@ -106,7 +106,7 @@ def _opened(path: Path) -> Iterator[int]:
 
 def flush(path: Path) -> None:
     """Put a file, or a folder's list of names, on disk."""
-    with _opened(path) as descriptor:
+    with opened(path) as descriptor:
         os.fsync(descriptor)
 
 

@@ -73,14 +73,20 @@ class Branch:
     def check_room(self) -> None:
         """Git cannot have both a branch a and a branch a/b."""
         above = [str(parent) for parent in Path(self.ref).parents[:-3]]
-        other = next((ref for ref in above if ref in self.repo.references), None) or run_git(
-            self.common, "for-each-ref", "--count=1", "--format=%(refname)", f"{self.ref}/"
-        )
+        other = next((ref for ref in above if ref in self.repo.references), None) or self._below()
         if other:
             raise WorkFailed(
                 f'A branch "{self.name}" cannot exist beside the branch '
                 f'"{shown(other.removeprefix(HEADS))}". Rename one of them.'
             )
+
+    def _below(self) -> str:
+        packed = self.common / "packed-refs"
+        is_packed = packed.exists() and f" {self.ref}/".encode() in packed.read_bytes()
+        if not is_packed and not self._file.is_dir():
+            return ""
+        listing = ("for-each-ref", "--count=1", "--format=%(refname)", f"{self.ref}/")
+        return run_git(self.common, *listing)
 
     @contextmanager
     def locked(self) -> Iterator[None]:

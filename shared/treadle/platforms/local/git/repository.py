@@ -1,8 +1,10 @@
 """Opening a repository, and the few things that everything which writes to one needs."""
 
 import os
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 
 import pygit2
 from pygit2.enums import ObjectType, Option, RepositoryOpenFlag
@@ -10,9 +12,17 @@ from pygit2.enums import ObjectType, Option, RepositoryOpenFlag
 from treadle.contracts.errors import WorkFailed
 from treadle.platforms.local.git.command import StrPath, run_git, without_credentials
 from treadle.platforms.local.git.locks import Busy, shown
-from treadle.platforms.local.git.refs import Branch
+from treadle.platforms.local.git.refs import Branch, common_folder
 
-__all__ = ["git_errors", "open_repository", "run_git", "set_branch", "signature", "write_commit"]
+__all__ = [
+    "git_errors",
+    "open_repository",
+    "run_git",
+    "set_branch",
+    "setting",
+    "signature",
+    "write_commit",
+]
 
 
 @contextmanager
@@ -33,11 +43,24 @@ def open_repository(path: StrPath) -> pygit2.Repository:
         return pygit2.Repository(os.fspath(path), RepositoryOpenFlag.NO_SEARCH)
 
 
+def setting(repo: pygit2.Repository, *question: str, ok: tuple[int, ...] = (0,)) -> str:
+    """What git says of its configuration. One task asks several times, so an answer lasts a second.
+
+    A change to the repository's own configuration ends it at once.
+    """
+    changed = (common_folder(repo) / "config").stat()
+    moment = int(time.monotonic()), changed.st_ctime_ns, changed.st_ino, changed.st_size
+    return _answer(repo.workdir or repo.path, question, ok, moment)
+
+
+@lru_cache(maxsize=16)
+def _answer(folder: str, question: tuple[str, ...], ok: tuple[int, ...], _moment: object) -> str:
+    return run_git(folder, *question, ok=ok)
+
+
 def signature(repo: pygit2.Repository) -> pygit2.Signature:
     """The user's identity as their git sees it, or Treadle's if they have none, at this moment."""
-    ident = run_git(
-        repo.path, "-c", "user.useConfigOnly=true", "var", "GIT_AUTHOR_IDENT", ok=(0, 128)
-    )
+    ident = setting(repo, "-c", "user.useConfigOnly=true", "var", "GIT_AUTHOR_IDENT", ok=(0, 128))
     name, _, rest = shown(ident).partition(" <")
     email = rest.partition(">")[0]
     return pygit2.Signature(name or "Treadle", email or "treadle@localhost")

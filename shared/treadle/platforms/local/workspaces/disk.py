@@ -5,12 +5,15 @@ They rely on no command running there meanwhile, which the sandbox promises.
 
 import os
 import stat
+import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
+
+from treadle.platforms.local.git.locks import opened
 
 T = TypeVar("T")
 
@@ -19,6 +22,8 @@ Stamp = tuple[int, int, int, int]
 MISSING: Stamp = (0, 0, 0, 0)
 
 _DEEPEST_PATH = 700  # bytes; with one more name, still below every system's limit
+# Threads that all make very short system calls spend most of their time passing the GIL around.
+_WALKING = threading.Lock()
 
 
 def stamp(path: bytes) -> Stamp:
@@ -51,16 +56,13 @@ def walk(root: bytes, enter: Callable[[bytes], bool] = lambda _: True) -> dict[b
     while pending:
         prefix, mode = pending.pop()
         _unlock(folder := root + b"/" + prefix, mode)
-        descriptor = os.open(folder, os.O_RDONLY)  # spares resolving the whole path for each file
-        try:
+        with _WALKING, opened(folder) as descriptor:  # spares resolving each file's whole path
             for name in os.listdir(folder):
                 path = prefix + name
                 found[path] = each = _stamp_of(os.lstat(name, dir_fd=descriptor))
                 if not each[1] and stat.S_ISDIR(each[0]) and enter(path):
                     found[path] = (each[0] | stat.S_IRWXU, 0, 0, 0)
                     pending.append((path + b"/", each[0]))
-        finally:
-            os.close(descriptor)
     return found
 
 
@@ -123,6 +125,15 @@ def parents(path: bytes) -> Iterator[bytes]:
     """The folders above a relative path, nearest first."""
     while path := path.rpartition(b"/")[0]:
         yield path
+
+
+def folders_above(paths: Iterable[bytes]) -> set[bytes]:
+    nearest = {path.rpartition(b"/")[0] for path in paths}
+    return {above for folder in nearest for above in parents(folder + b"/")}
+
+
+def read_if_any(path: str) -> bytes:
+    return read(os.fsencode(path)) if os.path.isfile(path) else b""
 
 
 def read(path: bytes) -> bytes:

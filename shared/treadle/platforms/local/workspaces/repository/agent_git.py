@@ -36,8 +36,8 @@ def write_agent_git(target: bytes, git: HostGit, head: str, excluded: Iterable[b
         eol=origin.settings.get("core.eol", "native"),
     )
     rules = [
-        _optional(origin.settings["core.excludesfile"]),
-        _optional(f"{origin.common}/info/exclude"),
+        disk.read_if_any(origin.settings["core.excludesfile"]),
+        disk.read_if_any(f"{origin.common}/info/exclude"),
         *(
             b"/" + re.sub(rb"[\\*?\[ ]", rb"\\\g<0>", path).replace(b"\n", b"?")
             for path in excluded
@@ -51,12 +51,10 @@ def write_agent_git(target: bytes, git: HostGit, head: str, excluded: Iterable[b
         b"info/exclude": b"\n".join(rules) + b"\n",
         b"objects/info/alternates": os.fsencode("\n".join(origin.objects) + "\n"),
     }
-    if shallow := _optional(f"{origin.common}/shallow"):
+    if shallow := disk.read_if_any(f"{origin.common}/shallow"):
         files[b"shallow"] = shallow
-    os.mkdir(target)
+    for folder in (b"", *sorted(disk.folders_above(files))):
+        os.mkdir(target + b"/" + folder)
     for name, content in files.items():
-        disk.write(target + b"/" + name, content)
-
-
-def _optional(path: str) -> bytes:
-    return disk.read(os.fsencode(path)) if os.path.isfile(path) else b""
+        with open(target + b"/" + name, "xb") as file:
+            file.write(content)

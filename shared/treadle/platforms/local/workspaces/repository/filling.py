@@ -7,7 +7,6 @@ from treadle.contracts.workspaces import WorkspaceSpec
 from treadle.platforms.local.workspaces.redaction import credentials, secret_values
 from treadle.platforms.local.workspaces.repository.check_cache import Author
 from treadle.platforms.local.workspaces.repository.listing import list_files
-from treadle.platforms.local.workspaces.repository.origin import Origin
 from treadle.platforms.local.workspaces.repository.setup_inputs import (
     SetupInputs,
     is_manifest,
@@ -23,10 +22,10 @@ _NO_SETUP = SetupInputs("", "", dependencies_only=True)
 class Filling:
     """Call one `for_` method, run `setup` if `needs_setup`, then `finish`. All of them block."""
 
-    def __init__(self, folder: bytes, origin: Origin, spec: WorkspaceSpec, cache: str) -> None:
+    def __init__(self, tree: Tree, spec: WorkspaceSpec, cache: str) -> None:
         assert spec.start, "a workspace in a repository needs a start"
-        self._listing = listing = list_files(origin, spec.start, spec.site.copy_files)
-        self._tree = Tree(folder, origin)
+        listing = list_files(tree.git.origin, spec.start, spec.site.copy_files, tree.contents)
+        self.tree, self._listing = tree, listing
         self._command = command = spec.site.setup
         context = f"{spec.sandbox} {spec.site.allow_hosts} {cache}"
         self._inputs = setup_inputs(command, listing, context) if command else _NO_SETUP
@@ -47,7 +46,7 @@ class Filling:
 
     def for_returning_agent(self, intact: bool) -> None:
         """Its ignored files and its home stay, unless `setup` must run again."""
-        tree, self._returning = self._tree, True
+        tree, self._returning = self.tree, True
         stale = self._command and tree.contents.setup.manifests != self._inputs.manifests
         if stale or not intact or tree.setup_collides(self._listing):
             self._start_clean(False)
@@ -61,7 +60,7 @@ class Filling:
         tree.fill(self._listing)
 
     def _start_clean(self, reuse_setup: bool) -> None:
-        tree = self._tree
+        tree = self.tree
         same = reuse_setup and tree.contents.setup.inputs == self._inputs.everything
         kept = tree.strip(keep_setup=same and not tree.setup_collides(self._listing))
         tree.fill(self._listing)
@@ -71,7 +70,7 @@ class Filling:
             tree.save()
 
     def finish(self, setup_passed: bool) -> None:
-        tree = self._tree
+        tree = self.tree
         if self.needs_setup:
             # A lock file that follows the agent's new dependency is part of its work.
             adopt = set(filter(is_manifest, self._listing.entries)) if self._returning else ()

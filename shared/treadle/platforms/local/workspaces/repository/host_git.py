@@ -7,11 +7,13 @@ the host has just filled, or is about to empty.
 import errno
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
+from itertools import product
 
 from treadle.contracts.errors import WorkFailed
-from treadle.platforms.local.git.repository import run_git
+from treadle.platforms.local.git.repository import git_errors, open_repository, run_git
+from treadle.platforms.local.git.trees import entry_at, read_object
 from treadle.platforms.local.workspaces import disk
 from treadle.platforms.local.workspaces.repository.origin import Origin
 
@@ -86,6 +88,18 @@ class HostGit:
                 with suppress(FileNotFoundError):
                     os.unlink(self._folder + b"/" + name)
 
+    def may_filter(self, paths: Collection[bytes], *commits: str) -> bool:
+        """False if no attribute file above these paths, in any of these commits, names a filter."""
+        origin = self.origin
+        shared = origin.settings["core.attributesfile"], f"{origin.common}/info/attributes"
+        texts = [*map(disk.read_if_any, (*shared, "/etc/gitattributes"))]
+        with git_errors():
+            repo = open_repository(origin.common)
+            for commit, file in product(set(commits), attribute_files(paths)):
+                if (entry := entry_at(repo, commit, os.fsdecode(file))) and entry.id in repo:
+                    texts.append(read_object(repo, entry.id))
+        return any(b"filter" in text for text in texts)
+
     def filters(
         self, paths: Iterable[bytes], index: bytes, stage: bytes | None = None
     ) -> dict[bytes, bytes]:
@@ -95,3 +109,8 @@ class HostGit:
         )
         named = zip(fields[0::3], fields[2::3], strict=True)
         return {path: name for path, name in named if name not in (b"unspecified", b"unset", b"")}
+
+
+def attribute_files(paths: Iterable[bytes]) -> list[bytes]:
+    """Those that would bear on these paths."""
+    return [os.path.join(above, b".gitattributes") for above in (b"", *disk.folders_above(paths))]

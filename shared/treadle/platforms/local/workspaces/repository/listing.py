@@ -6,11 +6,14 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+import msgspec
 import pygit2
+from pygit2.enums import FileMode
 
 from treadle.contracts.errors import WorkFailed
 from treadle.platforms.local.git.locks import shown
-from treadle.platforms.local.git.repository import open_repository, run_git
+from treadle.platforms.local.git.repository import git_errors, open_repository, run_git
+from treadle.platforms.local.git.trees import Entry, compare, read_object, tree_of
 from treadle.platforms.local.workspaces import disk
 from treadle.platforms.local.workspaces.repository.origin import Origin, read_origin
 
@@ -28,7 +31,6 @@ class Source:
     prefix: bytes  # empty, or a submodule's path and a slash
     origin: Origin
     commit: str
-    paths: list[bytes]
 
 
 @dataclass
@@ -39,24 +41,65 @@ class Listing:
     copies: dict[bytes, bytes] = field(default_factory=dict)  # their content
 
     def folders(self) -> set[bytes]:
-        nearest = {path.rpartition(b"/")[0] for path in self.entries}.union(self.submodules)
-        return (nearest | {above for path in nearest for above in disk.parents(path)}) - {b""}
+        return disk.folders_above(self.entries).union(
+            self.submodules, disk.folders_above(self.submodules)
+        )
+
+    def source_of(self, path: bytes) -> Source:
+        return next(each for each in reversed(self.sources) if path.startswith(each.prefix))
 
     def content(self, path: bytes) -> bytes:
         if path in self.copies:
             return self.copies[path]
-        source = next(each for each in reversed(self.sources) if path.startswith(each.prefix))
-        blob = self.entries[path].split()[2].decode()
-        return os.fsencode(run_git(source.origin.common, "cat-file", "blob", blob))
+        with git_errors():
+            repo = open_repository(self.source_of(path).origin.common)
+            return read_object(repo, parsed(self.entries[path]).id)
 
 
-def list_files(origin: Origin, commit: str, copy_files: Sequence[str]) -> Listing:
-    listing = Listing()
-    _add_commit(listing, b"", origin, commit)
+class Listed(msgspec.Struct):
+    """What is saved of a listing."""
+
+    commit: str = ""
+    entries: dict[bytes, bytes] = {}
+    submodules: list[bytes] = []
+    copies: list[bytes] = []
+
+
+def list_files(
+    origin: Origin, commit: str, copy_files: Sequence[str], earlier: Listed | None = None
+) -> Listing:
+    listing = earlier and _derived(earlier, origin, commit)
+    if not listing:
+        _add_commit(listing := Listing(), b"", origin, commit)
     for path, content in _copied_files(listing, origin, copy_files):
         listing.copies[path] = content
         listing.entries[path] = COPY + hashlib.sha256(content).hexdigest().encode()
     return listing
+
+
+def parsed(entry: bytes) -> Entry:
+    mode, _, id = entry.split()
+    return Entry(int(mode, 8), id.decode())
+
+
+def _derived(earlier: Listed, origin: Origin, commit: str) -> Listing | None:
+    """Reads only the folders that differ. None if there are submodules to be looked for."""
+    with git_errors():
+        repo = open_repository(origin.common)
+        if earlier.submodules or not earlier.commit or earlier.commit not in repo:
+            return None
+        changes = compare(repo, tree_of(repo, earlier.commit), tree_of(repo, commit))
+    entries = earlier.entries.copy()
+    for path in earlier.copies:
+        del entries[path]
+    for name, (_, new) in changes.items():
+        if not new:
+            del entries[os.fsencode(name)]
+        elif new.mode == FileMode.COMMIT:
+            return None
+        else:
+            entries[os.fsencode(name)] = b"%o blob %b" % (new.mode, new.id.encode())
+    return Listing(entries, [Source(b"", origin, commit)])
 
 
 def shown_path(path: bytes) -> str:
@@ -65,8 +108,7 @@ def shown_path(path: bytes) -> str:
 
 
 def _add_commit(listing: Listing, prefix: bytes, origin: Origin, commit: str) -> None:
-    source = Source(prefix, origin, commit, [])
-    listing.sources.append(source)
+    listing.sources.append(Source(prefix, origin, commit))
     gitlinks = {}
     lines = os.fsencode(run_git(origin.common, "ls-tree", "-r", "-z", "--full-tree", commit))
     for line in lines.split(b"\0")[:-1]:
@@ -75,7 +117,6 @@ def _add_commit(listing: Listing, prefix: bytes, origin: Origin, commit: str) ->
             gitlinks[path] = entry.split()[2].decode()
         else:
             listing.entries[prefix + path] = entry
-            source.paths.append(prefix + path)
     names = _submodule_names(origin, commit) if gitlinks else {}
     for path, pinned in gitlinks.items():
         if not {b"", b".", b"..", b".git"}.isdisjoint(path.lower().split(b"/")):

@@ -2,11 +2,11 @@
 
 import hashlib
 import os
-import shutil
 import stat
 from collections.abc import Set
 
 import pygit2
+from pygit2.enums import FileMode
 
 from treadle.contracts.errors import PartlyCommitted
 from treadle.platforms.local.git.refs import Branch
@@ -17,11 +17,18 @@ from treadle.platforms.local.git.repository import (
     signature,
     write_commit,
 )
+from treadle.platforms.local.git.trees import Entry, edit, tree_of
 from treadle.platforms.local.workspaces import disk
 from treadle.platforms.local.workspaces.disk import Stamp
 from treadle.platforms.local.workspaces.repository import lfs
+from treadle.platforms.local.workspaces.repository.host_git import attribute_files
 from treadle.platforms.local.workspaces.repository.leaks import Leaks
-from treadle.platforms.local.workspaces.repository.listing import MOST_FILE_BYTES, shown_path
+from treadle.platforms.local.workspaces.repository.listing import (
+    COPY,
+    MOST_FILE_BYTES,
+    parsed,
+    shown_path,
+)
 from treadle.platforms.local.workspaces.repository.survey import DEEPEST, copy_out, survey
 from treadle.platforms.local.workspaces.repository.tree import Tree
 
@@ -31,9 +38,11 @@ _MOST_NAMED = 20
 def commit_tree(tree: Tree, base: str, branch: str, message: str, credentials: Set[str]) -> str:
     """If some change cannot be committed, the others still are, and then this fails."""
     refused: dict[bytes, str] = {}
-    files = _write_tree(tree, base, Leaks(tree.git.origin, base, credentials), refused)
+    edits = _edits(tree, base, Leaks(tree.git.origin, base, credentials), refused)
     with git_errors():
-        commit = _keep(open_repository(tree.git.origin.path), files, base, branch, message)
+        repo = open_repository(tree.git.origin.path)
+        files = edit(repo, tree_of(repo, tree.contents.commit), edits)
+        commit = _keep(repo, files, base, branch, message)
     if refused:
         named = [f"- {shown_path(path)} {why}" for path, why in sorted(refused.items())]
         if len(named) > _MOST_NAMED:
@@ -59,29 +68,42 @@ def _keep(repo: pygit2.Repository, files: str, base: str, branch: str, message: 
     return commit
 
 
-def _write_tree(tree: Tree, base: str, leaks: Leaks, refused: dict[bytes, str]) -> str:
-    git, changes = tree.git, survey(tree)
+def _edits(
+    tree: Tree, base: str, leaks: Leaks, refused: dict[bytes, str]
+) -> dict[str, Entry | None]:
+    """The paths that changed, with their blobs written."""
+    changes, entries = survey(tree), tree.contents.entries
     refused |= dict.fromkeys(changes.too_deep, f"is more than {DEEPEST} folders deep.")
     edited = {path: now for path, now in changes.edited.items() if not _is_same(tree, path, now)}
     written = edited | changes.added
     submodules = set(tree.contents.submodules)
+    holders = disk.folders_above(submodules)
     for path in (*written, *changes.deleted):
-        if not submodules.isdisjoint([path, *disk.parents(path)]):
+        if path in holders or not submodules.isdisjoint([path, *disk.parents(path)]):
             refused[path] = "is in a submodule. Change it in the submodule's own repository."
+    deleted = set(changes.deleted) - refused.keys()
+    edits: dict[str, Entry | None] = dict.fromkeys(map(os.fsdecode, deleted))
+    if not (written := {path: now for path, now in written.items() if path not in refused}):
+        return edits
 
-    stage = tree.new_stage()
-    index = tree.new_stage(b"draft") + b"/index"
-    shutil.copyfile(git.index_of(tree.contents.commit), index)
-    if deleted := [path for path in changes.deleted if path not in refused]:
-        git.run("update-index", "--force-remove", "-z", "--stdin", paths=deleted, index=index)
-    written = {path: now for path, now in written.items() if path not in refused}
-    if written and (staged := _stage(tree, written, base, index, stage, leaks, refused)):
+    # All that git needs to convert a file: its old blob, and the attributes above it.
+    stage, file = tree.new_stage(), tree.new_stage(b"draft") + b"/index"
+    with git_errors():
+        index = pygit2.Index(os.fsdecode(file))
+        for path in {*written, *attribute_files(written)} - deleted:
+            if not entries.get(path, COPY).startswith(COPY):
+                mode, id = parsed(entries[path])
+                index.add(pygit2.IndexEntry(os.fsdecode(path), pygit2.Oid(hex=id), FileMode(mode)))
+        index.write()
+    if staged := _stage(tree, written, base, file, stage, leaks, refused):
         # Git converts line endings here, and passes over the names that it forbids.
         arguments = ("update-index", "--add", "--replace", "-z", "--stdin")
-        git.run(*arguments, paths=staged, index=index, stage=stage)
+        tree.git.run(*arguments, paths=staged, index=file, stage=stage)
+        with git_errors():
+            index.read()
+        edits |= {it.path: Entry(it.mode, str(it.id)) for it in index}
     disk.remove(stage)
-    # A partial clone lacks old blobs, and the new ones were only just written.
-    return git.run("write-tree", "--missing-ok", index=index)[0].decode()
+    return edits
 
 
 def _stage(
@@ -99,10 +121,12 @@ def _stage(
         for path, now in files.items()
         if os.path.basename(path) == b".gitattributes" and now[1] <= MOST_FILE_BYTES
     }
-    filters = tree.git.filters(files, index, stage)
-    # Taking a path out of .gitattributes must not be a way round its encryption.
-    before = tree.git.filters(files, tree.git.index_of(base))
-    filters |= {path: name for path, name in before.items() if name != lfs.FILTER}
+    git, filters = tree.git, {}
+    if staged or git.may_filter(files, base, tree.contents.commit):
+        filters = git.filters(files, index, stage)
+        # Taking a path out of .gitattributes must not be a way round its encryption.
+        before = git.filters(files, git.index_of(base))
+        filters |= {path: name for path, name in before.items() if name != lfs.FILTER}
     for path, now in written.items():
         name = filters.get(path)
         most = lfs.MOST_BYTES if name else MOST_FILE_BYTES

@@ -49,12 +49,8 @@ def survey(tree: Tree) -> Survey:
         inside = b"%b/%b/" % (tree.root, path)
         return disk.is_folder(found) and any(os.path.lexists(inside + mark) for mark in _MARKS)
 
-    def is_ours(path: bytes) -> bool:
-        if path in contents.stamps:
-            return disk.is_folder(contents.stamps[path])
-        return disk.is_folder(made := products.get(path, MISSING)) and not is_litter(path, made)
-
-    touched = contents.touched(disk.walk(tree.root, is_ours))
+    tree.scan(skip=lambda path: is_litter(path, products[path]))
+    touched = tree.touched()
     for path, now in touched.items():
         if not contents.entries.get(path, COPY).startswith(COPY):
             if _is_content(now):
@@ -114,7 +110,7 @@ class _IgnoreRules:
         self._staged: set[bytes] = set()
 
     def ignored(self, paths: dict[bytes, Stamp]) -> set[bytes]:
-        above = {b""} | {folder for path in paths for folder in disk.parents(path)}
+        above = {b""} | disk.folders_above(paths)
         for folder in above - self._staged:
             file = os.path.join(folder, b".gitignore")
             found = disk.stamp(self._tree.root + b"/" + file)

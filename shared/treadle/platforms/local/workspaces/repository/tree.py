@@ -6,7 +6,9 @@ Its folder has `work/` and `private/`, which commands get, and the rest, which t
 import os
 import re
 import stat
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Set
+from itertools import filterfalse
 
 import msgspec
 
@@ -16,7 +18,7 @@ from treadle.platforms.local.workspaces.disk import MISSING, Stamp
 from treadle.platforms.local.workspaces.repository import lfs
 from treadle.platforms.local.workspaces.repository.agent_git import write_agent_git
 from treadle.platforms.local.workspaces.repository.host_git import HostGit
-from treadle.platforms.local.workspaces.repository.listing import COPY, Listing, Source
+from treadle.platforms.local.workspaces.repository.listing import Listed, Listing, Source
 from treadle.platforms.local.workspaces.repository.origin import Origin
 
 
@@ -29,22 +31,15 @@ class Setup(msgspec.Struct):
     inputs: str | None = None  # None unless it passed and another user of the tree may trust it
 
 
-class Contents(msgspec.Struct):
-    commit: str = ""
-    entries: dict[bytes, bytes] = {}
+class Contents(Listed):
     stamps: dict[bytes, Stamp] = {}  # of each entry as it was written, and of their folders
-    submodules: list[bytes] = []
     setup: Setup = msgspec.field(default_factory=Setup)
 
-    def knows(self, path: bytes) -> bool:
-        return path in self.stamps or path in self.setup.products
-
-    def touched(self, found: dict[bytes, Stamp]) -> dict[bytes, Stamp]:
-        """What is not as the host or `setup` left it. A deleted path is MISSING."""
-        expected = self.stamps | self.setup.products
-        present = {path: now for path, now in found.items() if now != expected.get(path)}
-        gone = expected.keys() - found.keys()
-        return present | {path: MISSING for path in gone if expected[path] != MISSING}
+    def differences(self, found: dict[bytes, Stamp]) -> dict[bytes, Stamp]:
+        """What is not as the host wrote it. A deleted path is MISSING."""
+        stamps = self.stamps
+        present = {path: now for path, now in found.items() if now != stamps.get(path)}
+        return present | dict.fromkeys(filterfalse(found.__contains__, stamps), MISSING)
 
 
 class Tree:
@@ -59,7 +54,19 @@ class Tree:
             os.makedirs(self.root)
         self.git = HostGit(folder + b"/git", origin)
         self.contents = disk.load(folder + b"/contents", Contents) or Contents()
-        self._found: dict[bytes, Stamp] = {}
+        self.is_scanned = False  # nobody has had the files since a whole scan
+        self._differences: dict[bytes, Stamp] = {}
+        self._name = os.urandom(8).hex().encode()
+        disk.remove(folder + b"/holder")
+        os.symlink(self._name, folder + b"/holder")
+
+    def is_current(self) -> bool:
+        """False once the tree is deleted, or opened again by this process or another."""
+        try:
+            is_ours = os.readlink(self.folder + b"/holder") == self._name
+        except FileNotFoundError:
+            return False
+        return is_ours and disk.is_folder(disk.stamp(self.root))
 
     def save(self) -> None:
         disk.save(self.folder + b"/contents", self.contents)
@@ -71,25 +78,43 @@ class Tree:
         os.mkdir(stage)
         return stage
 
-    def scan(self) -> None:
-        self._found = disk.walk(self.root, self.contents.knows)
+    def scan(self, skip: Callable[[bytes], bool] = lambda _: False) -> None:
+        """The one step whose cost follows the tree's size. `skip` picks folders of `setup`'s."""
+        contents, self.is_scanned = self.contents, True
+
+        def enter(path: bytes) -> bool:
+            if path in contents.stamps:
+                return disk.is_folder(contents.stamps[path])
+            if not disk.is_folder(contents.setup.products.get(path, MISSING)):
+                return False
+            if skipped := skip(path):
+                self.is_scanned = False
+            return not skipped
+
+        self._differences = contents.differences(disk.walk(self.root, enter))
+
+    def _found(self, path: bytes) -> Stamp:
+        return self._differences.get(path) or self.contents.stamps.get(path, MISSING)
+
+    def touched(self) -> dict[bytes, Stamp]:
+        """What the scan found not as the host or `setup` left it. A deleted path is MISSING."""
+        products = self.contents.setup.products
+        found = {path: self._found(path) for path in products} | self._differences
+        return {path: now for path, now in found.items() if now != products.get(path)}
 
     def shelve(self) -> None:
-        """Clean it for another agent. Nobody has it till then, so this scan serves that one too."""
+        """Clean it for another agent. Nobody has it till then, so the scan serves that one too."""
         self.strip(keep_setup=self.contents.setup.inputs is not None)
         disk.remove(self.folder + b"/stage")
-        disk.save(self.folder + b"/shelved", self._found)
 
     def strip(self, keep_setup: bool) -> bool:
         """Delete all that the host did not put there. True if the setup was kept, unaltered."""
-        self._found = disk.load(self.folder + b"/shelved", dict[bytes, Stamp]) or {}
-        disk.remove(self.folder + b"/shelved")
-        if not self._found:
+        if not self.is_scanned:
             self.scan()
         contents, setup = self.contents, self.contents.setup
         keep_setup = (
             keep_setup
-            and all(self._found.get(path, MISSING) == it for path, it in setup.products.items())
+            and all(self._found(path) == it for path, it in setup.products.items())
             and disk.restore(self.private, setup.private)
         )
         if not keep_setup:
@@ -97,7 +122,7 @@ class Tree:
             disk.remove(self.private)
         self.delete(
             path
-            for path, now in contents.touched(self._found).items()
+            for path, now in self.touched().items()
             if now != MISSING
             and not (disk.is_folder(now) and disk.is_folder(contents.stamps.get(path, MISSING)))
         )
@@ -107,7 +132,9 @@ class Tree:
         """Only paths that the last scan or survey found: they have no symlink above them."""
         for path in paths:
             disk.remove(self.root + b"/" + path)
-            self._found.pop(path, None)
+            self._differences.pop(path, None)
+            if path in self.contents.stamps:
+                self._differences[path] = MISSING
 
     def setup_collides(self, listing: Listing) -> bool:
         """Whether the listing changes a path that `setup` also wrote."""
@@ -119,38 +146,44 @@ class Tree:
 
     def fill(self, listing: Listing) -> None:
         """After a scan, write and delete what differs. Other files stay, unless in the way."""
-        contents, found, products = self.contents, self._found, self.contents.setup.products
-        old, new = contents.entries, listing.entries
+        contents, products, touched = self.contents, self.contents.setup.products, self.touched()
+        old, new, stamps = contents.entries, listing.entries, contents.stamps
+        self.is_scanned = False
         differing = {path for path, entry in new.items() if entry != old.get(path)}
-        dropped = old.keys() - new.keys()
+        dropped = set(filterfalse(new.__contains__, old))
         if any(path.endswith(b".gitattributes") for path in differing | dropped):
             differing |= new.keys() - products.keys()  # any file may now be converted otherwise
-        stale = new.keys() & (differing | contents.touched(found).keys())
+        stale = differing | (new.keys() & touched.keys())
         stage = self._stage(listing, stale)
-        folder_mode = os.stat(stage).st_mode
-        folders = listing.folders()
-        self.delete(dropped & found.keys())
-        for path in sorted(contents.stamps.keys() - old.keys() - folders, reverse=True):
-            if disk.is_folder(found.get(path, MISSING)) and not os.listdir(self.root + b"/" + path):
-                self.delete([path])
+        folder: Stamp = (os.stat(stage).st_mode, 0, 0, 0)
+        self.delete(path for path in dropped if self._found(path) != MISSING)
+        if dropped or contents.submodules:
+            for path in sorted(stamps.keys() - old.keys() - listing.folders(), reverse=True):
+                if disk.is_folder(self._found(path)) and not os.listdir(self.root + b"/" + path):
+                    self.delete([path])
+                dropped.add(path)
         disk.graft(stage, self.root)
 
-        stamps = {path: contents.stamps[path] for path in new.keys() - stale}
+        for path in dropped:
+            del stamps[path]
         stamps |= {path: disk.stamp(self.root + b"/" + path) for path in stale}
-        os.chmod(self.root, stat.S_IMODE(folder_mode))
-        for path in folders:
-            stamps[path] = (folder_mode, 0, 0, 0)
-            before = found.get(path, MISSING)
-            if disk.is_folder(before) and before != stamps[path] and path not in products:
-                os.chmod(self.root + b"/" + path, stat.S_IMODE(folder_mode))
-        commit = listing.sources[0].commit
-        self.contents = Contents(commit, new, stamps, listing.submodules, contents.setup)
+        made = disk.folders_above([*stale, *(path + b"/" for path in listing.submodules)])
+        stamps |= dict.fromkeys(made, folder)
+        os.chmod(self.root, stat.S_IMODE(folder[0]))
+        for path, before in touched.items():
+            is_kept = disk.is_folder(before) and disk.is_folder(stamps.get(path, MISSING))
+            if is_kept and path not in products:
+                os.chmod(self.root + b"/" + path, stat.S_IMODE(stamps[path][0]))
+        listed = listing.sources[0].commit, new, listing.submodules, list(listing.copies)
+        self.contents = Contents(*listed, stamps, contents.setup)
 
-    def _stage(self, listing: Listing, paths: Collection[bytes]) -> bytes:
-        stage = self.new_stage()
+    def _stage(self, listing: Listing, paths: Set[bytes]) -> bytes:
+        stage, wanted = self.new_stage(), defaultdict(list)
+        for path in sorted(paths - listing.copies.keys()):
+            wanted[listing.source_of(path).prefix].append(path)
         for source in listing.sources:
-            if wanted := [path for path in source.paths if path in paths]:
-                self._check_out(source, wanted, stage)
+            if source.prefix in wanted:
+                self._check_out(source, wanted[source.prefix], stage)
         for path in listing.submodules:
             _make_folders(stage, path)
         for path, content in listing.copies.items():
@@ -173,19 +206,16 @@ class Tree:
                 f"{error}\nIf {source.origin.path} is a partial clone, fetch the missing files "
                 f"there with `git archive {source.commit} >/dev/null`."
             ) from error
-        for path, name in git.filters(own, index).items():
-            if name == lfs.FILTER:
-                lfs.expand(stage, source.prefix + path, source)
+        if git.may_filter(own, source.commit):
+            for path, name in git.filters(own, index).items():
+                if name == lfs.FILTER:
+                    lfs.expand(stage, source.prefix + path, source)
 
     def record_setup(self, adopt: Collection[bytes] = ()) -> Setup:
         """Note what `setup` just did. Its edits to the tracked files in `adopt` count as work."""
-        stamps = self.contents.stamps
-        found = disk.walk(self.root, lambda path: path != b".git")
-        found = dict.fromkeys(stamps, MISSING) | found
+        found = self.contents.differences(disk.walk(self.root, lambda path: path != b".git"))
         products = {
-            path: now
-            for path, now in found.items()
-            if now != stamps.get(path) and path != b".git" and path not in adopt
+            path: now for path, now in found.items() if path != b".git" and path not in adopt
         }
         self.contents.setup = Setup(products, disk.walk(self.private))
         return self.contents.setup
@@ -195,7 +225,7 @@ class Tree:
         products = contents.setup.products
         made = products.keys() - contents.stamps.keys()
         excluded = [path for path in made if os.path.dirname(path) not in made]
-        excluded += [path for path, entry in contents.entries.items() if entry.startswith(COPY)]
+        excluded += contents.copies
         disk.remove(self.root + b"/.git")
         write_agent_git(self.root + b"/.git", self.git, head, sorted(excluded))
         self.git.keep_indexes(head, contents.commit)

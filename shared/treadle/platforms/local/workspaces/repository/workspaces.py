@@ -26,6 +26,7 @@ from treadle.platforms.local.workspaces.threads import in_thread
 from treadle.platforms.local.workspaces.workspace import LocalWorkspace, Sandboxes, setup_failure
 
 _RELOCK_SECONDS = 120
+_MOST_REMEMBERED = 8  # trees
 
 
 class _Tenancy(msgspec.Struct):
@@ -44,11 +45,13 @@ class RepositoryWorkspaces:
         self._sandboxes = sandboxes
         self._secrets = secrets
         self._origins: dict[str, Origin] = {}  # by run
+        self._recent: dict[bytes, Tree] = {}  # by folder, oldest first; none that a call is using
         self._locks = WeakValueDictionary[tuple[str, str], asyncio.Lock]()
 
     async def prepare(self, spec: WorkspaceSpec) -> LocalWorkspace:
         async with self._alone(spec) as origin:
-            folder, filling, earlier = await in_thread(self._fill_for_agent, spec, origin)
+            filling, earlier = await in_thread(self._fill_for_agent, spec, origin)
+            folder = filling.tree.folder
             tenancy = _new_tenancy(origin, filling, *([earlier] if earlier else []))
             workspace = self._workspace(spec, folder, tenancy, self._agent_cache(spec))
             setup = await _set_up(workspace, filling, spec)
@@ -57,23 +60,26 @@ class RepositoryWorkspaces:
                 raise setup_failure(setup)
             await in_thread(filling.finish, passed)
             disk.save(_tenancy_file(folder), tenancy)
+            self._remember(filling.tree)
             return workspace
 
     def _fill_for_agent(
         self, spec: WorkspaceSpec, origin: Origin
-    ) -> tuple[bytes, Filling, _Tenancy | None]:
+    ) -> tuple[Filling, _Tenancy | None]:
         folder = self._pool(spec).claim(spec.key)
         earlier = disk.load(_tenancy_file(folder), _Tenancy)
-        filling = Filling(folder, origin, spec, self._agent_cache(spec))
+        filling = Filling(self._tree(folder, origin), spec, self._agent_cache(spec))
         if earlier:
             disk.save(_tenancy_file(folder), msgspec.structs.replace(earlier, ready=False))
             filling.for_returning_agent(intact=earlier.ready)
         else:
             filling.for_new_agent()
-        return folder, filling, earlier
+        return filling, earlier
 
     def reopen(self, spec: WorkspaceSpec) -> LocalWorkspace | None:
         prepared = self._prepared(spec)
+        if prepared and (tree := self._recent.get(prepared[0])):
+            tree.is_scanned = False
         return prepared and self._workspace(spec, *prepared, self._agent_cache(spec))
 
     async def snapshot(self, spec: WorkspaceSpec, branch: str) -> str:
@@ -85,7 +91,7 @@ class RepositoryWorkspaces:
                 raise WorkFailed(
                     f"The workspace of {spec.task} is gone, so it cannot be committed."
                 )
-            tree = await in_thread(Tree, prepared[0], origin)
+            tree = await in_thread(self._tree, prepared[0], origin)
             if not tree.contents.commit:
                 raise WorkFailed(f"The record of the workspace of {spec.task} is damaged.")
             if spec.site.setup and (script := await in_thread(relock_script, tree)):
@@ -94,13 +100,16 @@ class RepositoryWorkspaces:
                 seconds = min(spec.site.command_seconds, _RELOCK_SECONDS)
                 await workspace.run(script, seconds, indexes=True)
             message, credentials = f"Work on {spec.task}\n", prepared[1].credentials
-            return await in_thread(commit_tree, tree, base, branch, message, credentials)
+            commit = await in_thread(commit_tree, tree, base, branch, message, credentials)
+            self._remember(tree)
+            return commit
 
     async def check(self, spec: WorkspaceSpec, commands: Sequence[str]) -> list[CheckResult]:
         async with self._alone(spec) as origin:
             with leased_cache(self._layout.caches(spec.site.path)) as cache:
                 folder = self._pool(spec).check_tree(cache.lane)
-                filling = await in_thread(_fill_for_check, folder, origin, spec, cache)
+                tree = await in_thread(self._tree, folder, origin)
+                filling = await in_thread(_fill_for_check, tree, spec, cache)
                 tenancy = _new_tenancy(origin, filling)
                 workspace = self._workspace(spec, folder, tenancy, cache.folder)
                 if setup := await _set_up(workspace, filling, spec):
@@ -108,6 +117,7 @@ class RepositoryWorkspaces:
                         return [setup]
                     await in_thread(cache.seal, filling.author)
                 await in_thread(filling.finish, True)
+                self._remember(tree)
                 return await workspace.check(commands)
 
     async def release(self, spec: WorkspaceSpec) -> None:
@@ -122,7 +132,9 @@ class RepositoryWorkspaces:
         is_visited = os.path.exists(f"{os.fsdecode(folder)}/private/{VISITED}")
         try:
             if origin and pool.has_room() and not is_visited:
-                Tree(folder, origin).shelve()
+                tree = self._tree(folder, origin)
+                tree.shelve()
+                self._remember(tree)
                 pool.give_back(spec.key)
         except OSError:
             pass  # a spare only saves time, and deleting works even on a full disk
@@ -135,6 +147,19 @@ class RepositoryWorkspaces:
                 async with lock:
                     pass
         self._origins.pop(run, None)
+        for folder in list(self._recent):
+            if folder.startswith(os.fsencode(f"{self._layout.run(run)}/")):
+                self._recent.pop(folder, None)
+
+    def _tree(self, folder: bytes, origin: Origin) -> Tree:
+        """Hand it to `_remember` only after success, so that a failure is followed by a scan."""
+        tree = self._recent.pop(folder, None)
+        return tree if tree and tree.is_current() else Tree(folder, origin)
+
+    def _remember(self, tree: Tree) -> None:
+        self._recent[tree.folder] = tree
+        for folder in list(self._recent)[:-_MOST_REMEMBERED]:
+            self._recent.pop(folder, None)
 
     def _lock(self, spec: WorkspaceSpec) -> asyncio.Lock:
         return self._locks.setdefault((spec.run, spec.key), asyncio.Lock())
@@ -177,12 +202,10 @@ class RepositoryWorkspaces:
         return f"{self._layout.caches(spec.site.path)}/agents"
 
 
-def _fill_for_check(
-    folder: bytes, origin: Origin, spec: WorkspaceSpec, cache: CheckCache
-) -> Filling:
-    filling = Filling(folder, origin, spec, cache.restore())
-    if not cache.suits(filling.author, origin):
-        filling = Filling(folder, origin, spec, cache.empty())
+def _fill_for_check(tree: Tree, spec: WorkspaceSpec, cache: CheckCache) -> Filling:
+    filling = Filling(tree, spec, cache.restore())
+    if not cache.suits(filling.author, tree.git.origin):
+        filling = Filling(tree, spec, cache.empty())
     filling.for_check()
     return filling
 
