@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.support.chat import chatting
-from treadle.bootstrap import server
+from treadle.bootstrap import assistant
 from treadle.bootstrap.schedules import WiredSchedules
 from treadle.contracts import schedules as ops
 
@@ -55,7 +55,7 @@ def opened(tmp_path, monkeypatch, caplog):
         async with chatting(tmp_path, **options) as timed.rig:
             yield timed
 
-    monkeypatch.setattr(server, "WiredSchedules", wired)
+    monkeypatch.setattr(assistant, "WiredSchedules", wired)
     yield open
     assert not [it.exc_text for it in caplog.get_records("call") if it.exc_info]
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 from unittest.mock import patch
 
 from tests.support.chat import chatting, echo, until
-from treadle.bootstrap import server
+from treadle.bootstrap import assistant
 from treadle.contracts import pairing as ops
 from treadle.contracts.errors import Unauthenticated
 from treadle.contracts.hooks import HookRequest
@@ -83,14 +83,14 @@ class Team:
 @asynccontextmanager
 async def opened(folder, platform, respond=echo, *, mode="webhook", entry=None, **settings):
     """To restart, open it again on the same folder."""
-    team, wire = Team(platform), server.wire_channels
+    team, wire = Team(platform), assistant.wire_channels
 
     def wired(ports, *others):
         team.door = wire(replace(ports, clock=team.clock), *others)
         return team.door
 
     channels = {NAME: ChannelEntry(platform.kind, options=platform.settings(mode), **entry or {})}
-    with patch.object(server, "wire_channels", wired):
+    with patch.object(assistant, "wire_channels", wired):
         async with chatting(
             folder, respond, platform.secrets, channels=channels, **settings
         ) as rig:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO, TypeVar
 
-from treadle.contracts.errors import is_disk_full
+from treadle.contracts.errors import WorkFailed, is_disk_full
 from treadle.contracts.workspaces import Place
 
 T = TypeVar("T")
@@ -53,6 +53,20 @@ async def with_files(place: Place, path: str, work: Callable[["Files"], T]) -> T
             return work(Files(place, inline=True))
         except _TooSlowInline:
             return await asyncio.to_thread(work, Files(place))
+
+
+async def put_file(place: Place, path: str, content: bytes) -> None:
+    """One that was sent to the agent."""
+
+    def put(files: Files) -> None:
+        files.expect(len(content))
+        files.discard_beside(path, ".arriving")
+        files.replace(path, content, ".arriving")
+
+    try:
+        await with_files(place, path, put)
+    except ToolError as error:
+        raise WorkFailed(f"A file could not be put in the workspace. {error}") from None
 
 
 class Files:

@@ -12,6 +12,7 @@ from treadle.bootstrap.harnesses import HarnessCatalogue, any_harness
 from treadle.bootstrap.provisions import Provisioning
 from treadle.contracts.api import Binding
 from treadle.contracts.environment import Machines, Volumes
+from treadle.contracts.messages import is_conversation
 from treadle.contracts.models import Models
 from treadle.contracts.settings import Settings
 from treadle.contracts.source import SourceControl
@@ -107,5 +108,7 @@ class Engine:
         return github(settings, environ, ports.source, lambda: self.guard.access())
 
     async def _resumable(self, run: str) -> bool | None:
+        if is_conversation(run):  # it never ends, so no sweep may take its turn's lease
+            return True
         head = await self.head_of(run)
         return head.resumable if head else None

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from treadle.bootstrap.channels import wire_channels
+from treadle.bootstrap.assistant import wire_assistant
 from treadle.bootstrap.chat import WiredChat
 from treadle.bootstrap.local import LocalEngine, local_engine
 from treadle.bootstrap.queues import WiredQueues
 from treadle.bootstrap.schedules import WiredSchedules
 from treadle.bootstrap.service import WiredService, build_service
-from treadle.bootstrap.web import web_tools
 from treadle.contracts.api import LOCAL_PROJECT
 from treadle.contracts.identity import LOCAL_OWNER
 from treadle.contracts.settings import Settings
@@ -66,11 +65,10 @@ async def local_service(
         service = build_service(
             engine.engine, secrets, public_url=public_url, host=host, sites=sites
         )
-        chat = WiredChat(engine.engine, service, Layout(engine.home).run)
-        door = wire_channels(engine.engine.ports, service, chat.conversations, secrets, environ)
-        schedules = WiredSchedules(engine.engine.ports, service, chat.conversations, engine.home)
-        chat.add_tools([schedules.tool, *web_tools(engine.engine.ports, environ, secrets)])
-        engine.bus.subscribe([*service.routes, *chat.routes])
+        chat, door, schedules = wire_assistant(
+            engine.engine, service, secrets, environ, Layout(engine.home).run, home=engine.home
+        )
+        engine.bus.subscribe(service.routes)
         spools, dead = LocalQueues(engine.home), LocalDeadLetters(engine.database, host.attend)
         queues = WiredQueues(engine.engine, service, spools, dead)
         duties: list[Duty] = [engine.engine.environment.keep_sweeping]

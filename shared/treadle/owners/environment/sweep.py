@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 
-from treadle.contracts.environment import Label, Machines, Swept, Volumes
+from treadle.contracts.environment import Label, Lease, Machines, Swept, Volumes
 from treadle.contracts.errors import Conflict, StorageFailed
 from treadle.contracts.store import Delete, Store
 from treadle.contracts.text import clip
@@ -59,12 +59,15 @@ class OneSweep:
                 if lease.state != "kept":
                     await self._leases.keep(lease)
             elif lease.state != "released":
-                lease = await self._leases.release(run, lease.key)
-                self._released += lease.state == "released"
-                if lease.reason:
-                    self._failures.append(f"Run {run}, workspace {lease.key}: {lease.reason}")
+                await self._release(lease)
         keep = known and (not leases or any(lease.is_open for lease in leases))
         self._freed += await self._volumes.release_run(run, keep_workspaces=keep)
+
+    async def _release(self, lease: Lease) -> None:
+        lease = await self._leases.release(lease.run, lease.key)
+        self._released += lease.state == "released"
+        if lease.reason:
+            self._failures.append(f"Run {lease.run}, workspace {lease.key}: {lease.reason}")
 
     async def _tend_all(self, machines: Machines) -> set[str]:
         """Returns the runs that may have a machine."""
@@ -87,8 +90,11 @@ class OneSweep:
         if lease.state in ("vacant", "kept", "released"):
             await self._store.commit(EXPECTED, [Delete(label_id(label))])
             return
-        overdue = self._leases.is_overdue(lease)
-        if not lease.is_open or not (overdue or (lease.machine and lease.machine not in listed)):
+        if not lease.is_open:
+            if await self._resumable(lease.run):  # its end may be far off, or never come
+                await self._release(lease)
+            return
+        if not (self._leases.is_overdue(lease) or (lease.machine and lease.machine not in listed)):
             return
         # The list may be older than the machine, so only the machine's own word counts.
         status = await machines.probe(lease.machine) if lease.machine else "idle"
