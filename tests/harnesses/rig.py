@@ -34,7 +34,7 @@ class Rig:
         self.workspace, self.server, self.root = workspace, server, Path(workspace.place.root)
         self.log, self.blobs = MemoryLog(price=MODEL.price), MemoryBlobs()
         self.environ = {"PATH": os.environ["PATH"]}
-        self.harness, self.model = None, MODEL
+        self.harness, self.model, self.models = None, MODEL, models
         self._run = any_harness(models, self.blobs, None, self.environ)
 
     def use(self, name, settings=None):

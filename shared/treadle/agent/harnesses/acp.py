@@ -128,7 +128,9 @@ class _Client:
                 del self._calls[update.tool_call_id]
                 parts = (getattr(it, "content", None) for it in update.content or ())
                 text = "\n".join(getattr(it, "text", "") for it in parts).strip()
-                answer = Answer(text or as_text(update.raw_output), update.status == "failed")
+                raw = update.raw_output
+                text = text or (raw if isinstance(raw, str) else as_text(raw))
+                answer = Answer(text, update.status == "failed")
                 if call:
                     await self._overseer.finished(call, answer)
 
@@ -159,7 +161,8 @@ class _Agent:
 
     async def open(self, conversation: str | None) -> tuple[str, bool]:
         agent, root = self._agent, self._overseer.turn.workspace.place.root
-        capabilities = schema.ClientCapabilities(token_usage=schema.TokenUsageCapabilities())
+        counts = schema.ClientSessionCapabilities(token_usage=schema.TokenUsageCapabilities())
+        capabilities = schema.ClientCapabilities(session=counts)
         with self._explained():
             greeting = await agent.initialize(acp.PROTOCOL_VERSION, capabilities)
             if greeting.protocol_version != acp.PROTOCOL_VERSION:

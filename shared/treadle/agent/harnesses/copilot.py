@@ -109,6 +109,7 @@ class _Runtime:
         if overseer.model_name != DEFAULT_MODEL:
             options["model"] = overseer.model_name
         if overseer.harness.login:
+            options["reasoning_effort"] = overseer.turn.agent.model.effort
             server = {
                 "url": f"{self._url}/mcp",
                 "headers": {"Authorization": f"Bearer {overseer.token}"},

@@ -60,7 +60,8 @@ def files_of(program: str) -> str:
         return str(Path(*parts[: parts.index("node_modules") + 1]))
     if parts[-3:-2] == ("prebuilds",):
         return str(Path(*parts[:-3]))
-    return program
+    venv = Path(program).parent.parent
+    return str(venv) if (venv / "pyvenv.cfg").is_file() else program
 
 
 def expanded(path: str, environ: Mapping[str, str]) -> str:

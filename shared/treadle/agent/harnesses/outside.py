@@ -42,6 +42,7 @@ from treadle.contracts.turns import (
 from treadle.contracts.workspaces import Workspace
 
 MOST_ID_LENGTH = 500
+LONGEST_TEMP_PATH = 80
 _drivers: dict[str, DriverModule] = {}
 
 
@@ -77,13 +78,12 @@ class OutsideAgent:
             stack.callback(overseer.settle)
             state = await asyncio.to_thread(saved.fresh, workspace.place.private)
             outcome, conversation = await self._run(overseer, state)
-            files = conversation and await asyncio.to_thread(
-                saved.pack, state, harness.keep, overseer.redact
-            )
             overseer.settle()
-            if conversation and files and len(conversation) <= MOST_ID_LENGTH:
+            if conversation and len(conversation) <= MOST_ID_LENGTH:
+                files = await asyncio.to_thread(saved.pack, state, harness.keep, overseer.redact)
                 summary = outcome.summary if isinstance(outcome, Completed) else None
-                turn.add(Kept(time.time(), conversation, await self.blobs.put(files), summary))
+                if files:
+                    turn.add(Kept(time.time(), conversation, await self.blobs.put(files), summary))
             return outcome
 
     async def _run(self, overseer: Overseer, state: str) -> tuple[AnyOutcome, str | None]:
@@ -91,15 +91,17 @@ class OutsideAgent:
         turn, harness = overseer.turn, overseer.harness
         since, kept = _last_kept(turn.log.steps)
         earlier = None
-        if kept and await asyncio.to_thread(saved.unpack, await self.blobs.get(kept.files), state):
-            earlier = kept.conversation
+        if kept:
+            sound = await asyncio.to_thread(saved.unpack, await self.blobs.get(kept.files), state)
+            earlier = kept.conversation if sound else None
         if harness.protocol not in _drivers:  # each library takes over a second to import
             name = f"{__package__}.{harness.protocol}"
             _drivers[harness.protocol] = await asyncio.to_thread(import_module, name)
         protocol = _drivers[harness.protocol]
         async with AsyncExitStack() as stack:
             # Not under the workspace, whose path may be too long for a socket.
-            socket = stack.enter_context(tempfile.TemporaryDirectory(prefix="treadle-")) + "/s"
+            under = None if len(tempfile.gettempdir()) < LONGEST_TEMP_PATH else "/tmp"
+            socket = stack.enter_context(tempfile.TemporaryDirectory("", "treadle-", under)) + "/s"
             await stack.enter_async_context(serving(overseer, socket))
             more = protocol.arguments(overseer)
             program = program_for(overseer, more, state, socket, self.environ)
@@ -115,6 +117,7 @@ class OutsideAgent:
                 return overseer.outcome, None
             except Fault as fault:
                 return overseer.outcome or Failed(await watch.explain(fault)), None
+            overseer.outcome = outcome  # so that nothing more is begun
             return outcome, conversation if await watch.close() else None
 
 

@@ -133,6 +133,11 @@ class Overseer(ABC):
             if isinstance(self.outcome, Failed):
                 self.stop()
 
+    async def at_rest(self) -> None:
+        """A model call that is under way is paid for, so it is recorded."""
+        async with self._busy:
+            pass
+
     def may_go_on(self) -> None:
         if self.outcome or self.turn.log.pausing or self.halt.done():
             raise TurnOver(self.outcome or Paused())

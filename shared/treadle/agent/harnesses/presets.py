@@ -62,6 +62,7 @@ PRESETS = {
                 "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
                 # It would end its turn to wait for one.
                 "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
+                "CLAUDE_CODE_DISABLE_TERMINAL_TITLE": "1",  # which costs a model call
                 "ENABLE_TOOL_SEARCH": "false",
                 "ANTHROPIC_MODEL": "{model}",
             },

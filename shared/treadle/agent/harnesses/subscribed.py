@@ -50,9 +50,8 @@ class Subscribed(Overseer):
         record.catch_up()
         untold = record.spoken(range(record.untold_from(since), len(turn.log.steps)))
         told = map(_in_words, record.retold(untold, {})) if untold else ["Go on with your task."]
-        return "\n\n".join(
-            filter(None, ("From Treadle:", not since and turn.preamble.system, *told))
-        )
+        role = "" if since else turn.preamble.system
+        return "\n\n".join(filter(None, ("From Treadle:", role, *told)))
 
     def last_word(self) -> Reply:
         return self._add_reply()
@@ -72,7 +71,7 @@ class Subscribed(Overseer):
 
     async def permit(self, call: ToolCall) -> str | None:
         answer = await self.call(call)
-        return answer and answer.text
+        return answer.text if answer else None
 
     async def call(self, call: ToolCall) -> ToolResult | None:
         """Treadle's answer. None if the harness is to run the call."""
@@ -104,7 +103,7 @@ class Subscribed(Overseer):
                 self._seen.add(call.id)
                 self._add_reply(call)
                 if self._held(call):
-                    told = f"The harness ran {call.name} without asking, so it was not held for approval."
+                    told = f"The harness ran {call.name} without asking, so nobody approved it."
                     answer = changed(answer, concern=Concern("ops", told))
                 record_answer(self.turn, call, answer)
                 hold_limits(self.turn)

@@ -68,7 +68,7 @@ def whole(ask: Ask, reply: Reply, model: str) -> Json:
 
 
 def events(whole: Json) -> Iterator[bytes]:
-    chunk = whole | {"object": "chat.completion.chunk"}
+    chunk: Json = whole | {"object": "chat.completion.chunk"}
     (choice,), usage = chunk.pop("choices"), chunk.pop("usage")
     for index, call in enumerate(choice["message"].get("tool_calls", ())):
         call["index"] = index
