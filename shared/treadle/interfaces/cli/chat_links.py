@@ -19,7 +19,7 @@ from treadle.interfaces.cli.connection import is_remote, named_project, within
 from treadle.interfaces.cli.output import tell
 from treadle.interfaces.client.table import request_of
 
-STOP_SECONDS = 10
+STOP_SECONDS, NEWS_SECONDS = 10, 1
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,9 @@ async def linked(name: str, *, talks: bool) -> AsyncIterator[Link]:
         owner = Caller(await local.service.identity.ensure_owner(), frozenset(SCOPES))
         switchboard = local.host.conversations
         if talks:
-            switchboard.watch(only=chat.conversation_named(owner.principal, name))
+            switchboard.watch(only=(id := chat.conversation_named(owner.principal, name)))
+            # News of its runs may wait from when nobody drove it. The next turn should know.
+            await within(NEWS_SECONDS, switchboard.catch_up(id))
         link = Link(
             name,
             partial(local.service.call, owner),

@@ -60,6 +60,12 @@ class Switchboard:
         if driver := self._drivers.get(run) or self._take(run):
             driver.sweep()
 
+    async def catch_up(self, run: str) -> None:
+        """Until what waits has been handled, unless another process drives it."""
+        self.attend(run)
+        if driver := self._drivers.get(run):
+            await driver.idle()
+
     def _take(self, run: str) -> Driver | None:
         if self._closed:
             return None
