@@ -7,7 +7,8 @@ import os
 import stat
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,6 +22,7 @@ T = TypeVar("T")
 Stamp = tuple[int, int, int, int]
 MISSING: Stamp = (0, 0, 0, 0)
 
+_FIELDS = attrgetter("st_mode", "st_size", "st_ctime_ns", "st_ino")
 _DEEPEST_PATH = 700  # bytes; with one more name, still below every system's limit
 # Threads that all make very short system calls spend most of their time passing the GIL around.
 _WALKING = threading.Lock()
@@ -28,15 +30,14 @@ _WALKING = threading.Lock()
 
 def stamp(path: bytes) -> Stamp:
     try:
-        return _stamp_of(os.lstat(path))
+        return _plain(_FIELDS(os.lstat(path)))
     except (FileNotFoundError, NotADirectoryError):
         return MISSING
 
 
-def _stamp_of(status: os.stat_result) -> Stamp:
-    if not status.st_size or stat.S_ISDIR(status.st_mode):
-        return (status.st_mode, 0, 0, 0)  # a folder or a lock file has no content to change
-    return (status.st_mode, status.st_size, status.st_ctime_ns, status.st_ino)
+def _plain(found: Stamp) -> Stamp:
+    # A folder or a lock file has no content to change.
+    return found if found[1] and not is_folder(found) else (found[0], 0, 0, 0)
 
 
 def is_folder(found: Stamp) -> bool:
@@ -48,10 +49,17 @@ def _unlock(folder: bytes, mode: int) -> None:
         os.chmod(folder, stat.S_IMODE(mode) | stat.S_IRWXU)
 
 
-def walk(root: bytes, enter: Callable[[bytes], bool] = lambda _: True) -> dict[bytes, Stamp]:
-    """Stamps by relative path, parents first. Folders are unlocked for their owner on the way."""
+def walk(
+    root: bytes,
+    enter: Callable[[bytes], bool] = lambda _: True,
+    known: dict[bytes, Stamp] | None = None,
+) -> dict[bytes, Stamp]:
+    """Stamps by relative path, parents first. Folders are unlocked for their owner on the way.
+
+    With `known`, only those that differ from it. A path that was not found is then MISSING.
+    """
     found: dict[bytes, Stamp] = {}
-    top = stamp(root)
+    unseen, top = known.copy() if known else {}, stamp(root)
     pending = [(b"", top[0])] if is_folder(top) else []
     while pending:
         prefix, mode = pending.pop()
@@ -59,11 +67,15 @@ def walk(root: bytes, enter: Callable[[bytes], bool] = lambda _: True) -> dict[b
         with _WALKING, opened(folder) as descriptor:  # spares resolving each file's whole path
             for name in os.listdir(folder):
                 path = prefix + name
-                found[path] = each = _stamp_of(os.lstat(name, dir_fd=descriptor))
-                if not each[1] and stat.S_ISDIR(each[0]) and enter(path):
-                    found[path] = (each[0] | stat.S_IRWXU, 0, 0, 0)
+                each, before = _FIELDS(os.lstat(name, dir_fd=descriptor)), unseen.pop(path, None)
+                if each == before and each[1]:
+                    continue
+                if is_folder(each := _plain(each)) and enter(path):
                     pending.append((path + b"/", each[0]))
-    return found
+                    each = (each[0] | stat.S_IRWXU, 0, 0, 0)
+                if each != before:
+                    found[path] = each
+    return found | dict.fromkeys(unseen, MISSING)
 
 
 def remove(target: bytes | Path) -> int:
@@ -91,12 +103,12 @@ def remove(target: bytes | Path) -> int:
     return freed
 
 
-def restore(root: bytes, sealed: Mapping[bytes, Stamp]) -> bool:
+def restore(root: bytes, sealed: dict[bytes, Stamp]) -> bool:
     """Delete what was added since `sealed = walk(root)`. False if the rest is not as it was."""
-    found = walk(root, sealed.__contains__)
-    for path in found.keys() - sealed.keys():
+    differing = walk(root, sealed.__contains__, sealed)
+    for path in differing.keys() - sealed.keys():
         remove(root + b"/" + path)
-    return all(found.get(path) == before for path, before in sealed.items())
+    return not any(path in sealed for path in differing)
 
 
 def graft(source: bytes, target: bytes) -> None:

@@ -7,14 +7,13 @@ checks/<n>/   a check's tree, which no agent ever has
 """
 
 import os
-import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 from treadle.platforms.local.workspaces import disk
 
 MOST_SPARES = 4
-_COUNTING = threading.Lock()
 
 
 class Pool:
@@ -43,12 +42,9 @@ class Pool:
         return len(self._listed("spares")) < MOST_SPARES
 
     def give_back(self, key: str) -> None:
-        """Does nothing if the room has been taken meanwhile."""
         link = self._link(key)
         (self._folder / "spares").mkdir(exist_ok=True)
-        with _COUNTING:
-            if self.has_room():
-                link.rename(self._folder / "spares" / os.readlink(link))
+        link.rename(self._folder / "spares" / os.readlink(link))
 
     def discard(self, key: str) -> None:
         if folder := self.find(key):
@@ -61,11 +57,12 @@ class Pool:
     def free_unclaimed(self) -> int:
         claimed = {os.readlink(link) for link in self._listed("keys")}
         unclaimed = [tree for tree in self._listed("trees") if tree.name not in claimed]
-        return sum(map(disk.remove, [self._folder / "spares", self._folder / "checks", *unclaimed]))
+        return disk.remove(self._folder / "spares") + _free([*self._listed("checks"), *unclaimed])
 
     def free_all(self) -> int:
         # Links first: a half-deleted tree must never be reopened and committed.
-        return sum(map(disk.remove, [self._folder / "keys", self._folder / "spares", self._folder]))
+        links = disk.remove(self._folder / "keys")
+        return links + self.free_unclaimed() + disk.remove(self._folder)
 
     def _link(self, key: str) -> Path:
         return self._folder / "keys" / key
@@ -75,3 +72,15 @@ class Pool:
             return list((self._folder / name).iterdir())
         except FileNotFoundError:
             return []
+
+
+def _free(trees: list[Path]) -> int:
+    """In threads, since deleting files that have reached the disk is mostly waiting for it."""
+    parts = [
+        os.fsencode(tree) + b"/" + path
+        for tree in trees
+        for path, found in disk.walk(os.fsencode(tree), lambda it: it.count(b"/") < 2).items()
+        if disk.is_folder(found) and path.count(b"/") == 2
+    ]
+    with ThreadPoolExecutor(4) as threads:
+        return sum(threads.map(disk.remove, parts)) + sum(threads.map(disk.remove, trees))

@@ -35,12 +35,6 @@ class Contents(Listed):
     stamps: dict[bytes, Stamp] = {}  # of each entry as it was written, and of their folders
     setup: Setup = msgspec.field(default_factory=Setup)
 
-    def differences(self, found: dict[bytes, Stamp]) -> dict[bytes, Stamp]:
-        """What is not as the host wrote it. A deleted path is MISSING."""
-        stamps = self.stamps
-        present = {path: now for path, now in found.items() if now != stamps.get(path)}
-        return present | dict.fromkeys(filterfalse(found.__contains__, stamps), MISSING)
-
 
 class Tree:
     """Every method blocks."""
@@ -55,7 +49,7 @@ class Tree:
         self.git = HostGit(folder + b"/git", origin)
         self.contents = disk.load(folder + b"/contents", Contents) or Contents()
         self.is_scanned = False  # nobody has had the files since a whole scan
-        self._differences: dict[bytes, Stamp] = {}
+        self._differences: dict[bytes, Stamp] = {}  # from `contents.stamps`, by the last scan
         self._name = os.urandom(8).hex().encode()
         disk.remove(folder + b"/holder")
         os.symlink(self._name, folder + b"/holder")
@@ -91,7 +85,7 @@ class Tree:
                 self.is_scanned = False
             return not skipped
 
-        self._differences = contents.differences(disk.walk(self.root, enter))
+        self._differences = disk.walk(self.root, enter, contents.stamps)
 
     def _found(self, path: bytes) -> Stamp:
         return self._differences.get(path) or self.contents.stamps.get(path, MISSING)
@@ -213,7 +207,7 @@ class Tree:
 
     def record_setup(self, adopt: Collection[bytes] = ()) -> Setup:
         """Note what `setup` just did. Its edits to the tracked files in `adopt` count as work."""
-        found = self.contents.differences(disk.walk(self.root, lambda path: path != b".git"))
+        found = disk.walk(self.root, lambda path: path != b".git", self.contents.stamps)
         products = {
             path: now for path, now in found.items() if path != b".git" and path not in adopt
         }

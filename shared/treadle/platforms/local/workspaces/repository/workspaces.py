@@ -4,7 +4,7 @@ import asyncio
 import errno
 import os
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -27,6 +27,7 @@ from treadle.platforms.local.workspaces.workspace import LocalWorkspace, Sandbox
 
 _RELOCK_SECONDS = 120
 _MOST_REMEMBERED = 8  # trees
+_SHELVING = ""  # the name of a lock, which no workspace has
 
 
 class _Tenancy(msgspec.Struct):
@@ -50,6 +51,9 @@ class RepositoryWorkspaces:
 
     async def prepare(self, spec: WorkspaceSpec) -> LocalWorkspace:
         async with self._alone(spec) as origin:
+            if not self._pool(spec).find(spec.key):
+                async with self._lock(spec.run, _SHELVING):
+                    pass  # a tree that is being cleaned is ready sooner than a new one
             filling, earlier = await in_thread(self._fill_for_agent, spec, origin)
             folder = filling.tree.folder
             tenancy = _new_tenancy(origin, filling, *([earlier] if earlier else []))
@@ -121,24 +125,24 @@ class RepositoryWorkspaces:
                 return await workspace.check(commands)
 
     async def release(self, spec: WorkspaceSpec) -> None:
-        async with self._lock(spec):
-            await in_thread(self._release, spec)
+        async with self._lock(spec.run, spec.key):
+            async with self._lock(spec.run, _SHELVING):
+                await in_thread(self._shelve, spec)
+            if self._pool(spec).find(spec.key):
+                await in_thread(self._pool(spec).discard, spec.key)
 
-    def _release(self, spec: WorkspaceSpec) -> None:
+    def _shelve(self, spec: WorkspaceSpec) -> None:
         pool, origin = self._pool(spec), self._origins.get(spec.run)
         if (folder := pool.find(spec.key)) is None:
             return
         disk.remove(_tenancy_file(folder))
         is_visited = os.path.exists(f"{os.fsdecode(folder)}/private/{VISITED}")
-        try:
-            if origin and pool.has_room() and not is_visited:
+        if origin and pool.has_room() and not is_visited:
+            with suppress(OSError):  # a spare only saves time, and deleting works on a full disk
                 tree = self._tree(folder, origin)
                 tree.shelve()
                 self._remember(tree)
                 pool.give_back(spec.key)
-        except OSError:
-            pass  # a spare only saves time, and deleting works even on a full disk
-        pool.discard(spec.key)
 
     async def forget(self, run: str) -> None:
         """Returns once no call is at work on the run's trees."""
@@ -161,12 +165,12 @@ class RepositoryWorkspaces:
         for folder in list(self._recent)[:-_MOST_REMEMBERED]:
             self._recent.pop(folder, None)
 
-    def _lock(self, spec: WorkspaceSpec) -> asyncio.Lock:
-        return self._locks.setdefault((spec.run, spec.key), asyncio.Lock())
+    def _lock(self, run: str, key: str) -> asyncio.Lock:
+        return self._locks.setdefault((run, key), asyncio.Lock())
 
     @asynccontextmanager
     async def _alone(self, spec: WorkspaceSpec) -> AsyncIterator[Origin]:
-        async with self._lock(spec):
+        async with self._lock(spec.run, spec.key):
             try:
                 if spec.run not in self._origins:
                     self._origins[spec.run] = await in_thread(read_origin, spec.site.path)
