@@ -1,0 +1,91 @@
+"""The command: plays a range of seeds, or shows one."""
+
+import argparse
+import gc
+import multiprocessing
+import sys
+import time
+from collections import Counter
+from contextlib import ExitStack
+from functools import partial
+
+from tests.simulation.play import play
+
+PROGRESS_SECONDS = 10
+
+
+def seeds_of(text):
+    first, dash, last = text.replace(",", "").replace("_", "").partition("-")
+    seeds = range(int(first), int(last if dash else first) + 1)
+    if not seeds:
+        raise ValueError
+    return seeds
+
+
+def positive(text):
+    if int(text) < 1:
+        raise ValueError
+    return int(text)
+
+
+def parse(arguments):
+    parser = argparse.ArgumentParser("scripts/simulate", description="See docs/simulation.md.")
+    add = parser.add_argument
+    add("seeds", type=seeds_of, nargs="?", default="1-1000", help="such as 42, or 1-100000")
+    add("-j", "--processes", type=positive, default=multiprocessing.cpu_count())
+    add("--trace", action="store_true", help="print all that happens")
+    add("--every-crash", action="store_true", help="crash once at each point, and no other fault")
+    add("--crash-at", type=positive, metavar="POINT", help="replay one of those")
+    return parser.parse_args(arguments)
+
+
+def play_seed(options, seed):
+    """A result for each time that it was played, with the point of its crash."""
+    points = [options.crash_at]
+    if options.every_crash:
+        points = range(1, play(seed, crash_at=0).points + 1)
+    began, show = time.process_time(), print if options.trace else None
+    results = [(point, play(seed, crash_at=point, show=show)) for point in points]
+    return results, time.process_time() - began
+
+
+def main(arguments=None):
+    options = parse(arguments)
+    seeds, seen, broken = options.seeds, Counter(), Counter()
+    done, plays, seconds, told = 0, 0, 0.0, time.monotonic()
+    gc.freeze()
+    with ExitStack() as stack:
+        each = map
+        if options.processes > 1 and len(seeds) > 1 and not options.trace:
+            pool = stack.enter_context(multiprocessing.get_context("fork").Pool(options.processes))
+            each = partial(pool.imap, chunksize=1 if options.every_crash else 10)
+        for results, cost in each(partial(play_seed, options), seeds):
+            done, plays, seconds = done + 1, plays + len(results), seconds + cost
+            for point, result in results:
+                seen.update(result.seen)
+                if result.promise:
+                    broken[result.promise] += 1
+                    report(result, point, whole=len(seeds) == 1)
+            if time.monotonic() > told + PROGRESS_SECONDS:
+                told = time.monotonic()
+                print(f"Up to seed {seeds[done - 1]}: {broken.total()} failed.", flush=True)
+    if plays == 1:
+        print(f"Trace hash: {result.trace_hash}")
+    else:
+        print("", *(f"{count:>11,}  {name}" for name, count in sorted(seen.items())), sep="\n")
+    print(f"\nPlayed {plays:,}, at {1000 * seconds / plays:.0f} ms of CPU each.", end=" ")
+    print(f"Failed: {broken.total():,}.")
+    for promise, count in broken.most_common():
+        print(f"{count:>11,}  {promise}")
+    return int(bool(broken))
+
+
+def report(result, point, *, whole):
+    detail = result.detail if whole else result.detail.strip().rpartition("\n")[2][:200]
+    crash = f" --crash-at {point}" if point else ""
+    print(f"Seed {result.seed} breaks the promise: {result.promise}. {detail}")
+    print(f"  Replay it: scripts/simulate {result.seed}{crash} --trace", flush=True)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

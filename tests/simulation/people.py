@@ -1,0 +1,229 @@
+"""People, who start runs, answer gates late or twice, meddle, and lose their permissions."""
+
+import asyncio
+from collections import Counter
+
+from tests.simulation.git import URL
+from tests.simulation.work import any_work
+from treadle.contracts import operations as ops
+from treadle.contracts import projects, sessions
+from treadle.contracts.access import Configuration
+from treadle.contracts.api import Caller
+from treadle.contracts.errors import Conflict, Overloaded, StaleWrite, StorageFailed, TreadleError
+from treadle.contracts.identity import CREATE_PRINCIPAL, SCOPES
+
+OPERATOR = Caller("operator", operator=True)
+ADMIN = Caller("owner", frozenset(SCOPES))  # who made the project, and is never refused
+PASSING = ConnectionError, Overloaded, StaleWrite, StorageFailed
+
+
+class People:
+    def __init__(self, stage):
+        self._stage, self._world, self._audit = stage, stage.world, stage.audit
+        self._dice = dice = stage.world.dice
+        self._git = dice.random() < 0.85
+        self._whims = dice.choice((0, 0, 1, 2, 4))
+        self._heard = Counter()
+        self.busy, self.started, self.accepted = 0, [], Counter()
+        self.project = self.member = None
+        stage.audit.listeners.append(self._hear)
+
+    async def set_up(self):
+        """A project, with one member beside its owner."""
+        worker = self._stage.platform.worker()
+        await self._world.ask(worker.process, worker.service.identity.ensure_owner)
+        self.project = (await self.call(ADMIN, projects.CREATE_PROJECT, name="p")).project_id
+        member = await self.call(ADMIN, CREATE_PRINCIPAL, name="member")
+        self.member = Caller(member.id, frozenset(SCOPES))
+        await self._admit()
+        if self._git:
+            settings = {"project_id": self.project, "configuration": Configuration(URL)}
+            await self.call(ADMIN, projects.CONFIGURE, **settings)
+
+    def start_runs(self, count):
+        for number in range(count):
+            self.do(self._start(number))
+
+    def do(self, work):
+        async def counted():
+            await work
+            self.busy -= 1
+
+        self.busy += 1
+        self._world.start(counted())
+
+    async def call(self, caller, operation, key=None, **fields):
+        """Its answer, or its refusal. As a client does, it tries again under the same key."""
+        request = operation.input(**fields)
+        while True:
+            worker = self._stage.platform.worker()
+            try:
+                return await self._world.ask(
+                    worker.process,
+                    lambda it=worker: it.service.call(
+                        caller, operation, request, idempotency_key=key
+                    ),
+                )
+            except PASSING:
+                await self._world.pause(0.5, 5)
+            except TreadleError as refusal:
+                return refusal
+
+    async def request(self, caller, operation, **fields):
+        """The answer, or None if it was refused."""
+        world, key = self._world, f"key{self._world.number('key')}"
+        world.note(f"{caller.principal} asks for {operation.name} {_brief(fields)}")
+        self.accepted[operation.name, "asked"] += 1
+        barred = self._bar_on(caller)
+        tries = [self.call(caller, operation, key, **fields)]
+        if repeated := world.fault("repeated request"):
+            tries.append(self.call(caller, operation, key, **fields))
+        answers = await asyncio.gather(*tries) if repeated else [await tries[0]]
+        taken = [it for it in answers if not isinstance(it, TreadleError)]
+        world.note(f"{operation.name} is answered: {'yes' if taken else answers[0]}")
+        if not taken:
+            return None
+        world.require(not barred or barred != self._bar_on(caller), "authority is live", fields)
+        self.accepted[operation.name] += 1
+        if repeated and caller != self.member:
+            taken.append(await self.call(caller, operation, key, **fields))
+            world.require(taken[1:] == taken[:-1], "a repeat gets the saved answer", taken)
+            other = await self.call(caller, ops.CANCEL_RUN, key, run_id=taken[0].run_id)
+            same = operation is ops.CANCEL_RUN
+            world.require(same or isinstance(other, Conflict), "a key is for one request", other)
+        return taken[0]
+
+    def _bar_on(self, caller):
+        return caller.principal in self._audit.barred and self._world.seen[REVOKED]
+
+    def _anyone(self):
+        return self._dice.choice([OPERATOR, *([self.member] * 2 if self.member else [])])
+
+    async def _start(self, number):
+        await self._world.pause(0, 2 * number)
+        operator = not self.project
+        git = self._git or operator
+        operation, fields = any_work(self._dice, number, git=git, operator=operator)
+        fields |= {"repo": URL} if operator else {"project_id": self.project}
+        if accepted := await self.request(self.member or OPERATOR, operation, **fields):
+            self.started.append(accepted.run_id)
+        else:
+            self._world.require(self._world.seen[REVOKED], "valid work is accepted", fields)
+
+    def _hear(self, owner, partition, writes, send):
+        if not (owner in ("orchestrator", "agenthost") and send):
+            return
+        run = self._audit.runs.get(send[0].run)
+        if not (run and run.head):
+            return
+        news, self._heard[run.id] = run.entries[self._heard[run.id] :], len(run.entries)
+        for entry in news:
+            if entry.type == "gate.opened":
+                self._see_gate(run, run.gates[entry.data["gate"]])
+            elif entry.type == "run.failed" and run.head.halted:
+                self.do(self._resume(run))
+            elif entry.type in ("run.failed", "run.cancelled", "run.succeeded"):
+                if self._whim(0.3 if entry.type == "run.succeeded" else 0.9):
+                    self.do(self._meddle(run, self._dice.choice(REVIVALS)))
+            elif self._whim(0.06):
+                self.do(self._meddle(run, self._dice.choice(MEDDLING)))
+
+    def _whim(self, chance):
+        if self._whims and self._dice.random() < chance:
+            self._whims -= 1
+            return True
+        return False
+
+    def _see_gate(self, run, gate):
+        if self._dice.random() < 0.03 or len(run.gates) > 40:
+            return
+        self.do(self._decide(run, gate))
+        if self._dice.random() < 0.2:
+            self._world.inject("second answer")
+            self.do(self._decide(run, gate))
+
+    async def _decide(self, run, gate):
+        world, dice = self._world, self._dice
+        await world.pause(0, 100 if dice.random() < 0.04 else 3)
+        if run.gates[gate.id].status != "open":
+            world.inject("late answer")
+        if self._whim(0.2):
+            operation, fields = ops.REJECT_GATE, {"message": dice.choice((None, "Again."))}
+        elif gate.kind == "question":
+            operation, fields = ops.ANSWER_GATE, {"text": "This."}
+        elif gate.kind == "tool" and dice.random() < 0.6:
+            operation, fields = sessions.GRANT, {"scope": dice.choice(("run", "tool", "always"))}
+        else:
+            operation, fields = ops.APPROVE_GATE, {}
+        if operation in (ops.APPROVE_GATE, sessions.GRANT):
+            self._audit.approvals_asked.add(gate.id)
+        if await self.request(self._anyone(), operation, gate_id=gate.id, **fields):
+            self.accepted[gate.id] += 1
+            world.require(self.accepted[gate.id] == 1, "a gate is answered once", gate.id)
+            closed = run.gates[gate.id].status != "open"
+            world.require(closed, "what is answered is on disk", gate.id)
+        elif run.gates[gate.id].status == "open" and dice.random() < 0.8:
+            await self._decide(run, gate)
+
+    async def _resume(self, run):
+        await self._world.pause(0, 5)
+        while self._dice.random() < 0.97:
+            if await self.request(self._anyone(), ops.RESUME_RUN, run_id=run.id):
+                return
+
+    async def _meddle(self, run, what):
+        dice = self._dice
+        await self._world.pause(0, dice.choice((0.02, 0.3, 3)))
+        task = run.specs[dice.choice(list(run.specs))]
+        children = [it.data["session"] for it in run.entries if it.type == "session.spawned"]
+        session = {"session": dice.choice([task.id, *children[-2:]])}
+        when = {"when": dice.choice(("now", "after_turn"))}
+        if what == "commit":
+            self._world.note("someone commits to main")
+            self._stage.git.commit_by_hand("main")
+            return
+        if what == "revoke":
+            await self.revoke()
+            return
+        scope = dice.choice(({}, {"task": task.id}, {"workstream": task.workstream_id}))
+        operation, fields = {
+            "cancel": (ops.CANCEL_RUN, {}),
+            "retry": (ops.RETRY_RUN, {}),
+            "reset": (ops.RESET_RUN, scope),
+            "follow up": (ops.FOLLOW_UP, {"task": task.id, "text": "More."}),
+            "message": (sessions.SEND_MESSAGE, session | when | {"text": "Note."}),
+            "spawn": (sessions.SPAWN, session | {"instruction": "Look.", "fork": not scope}),
+            "detach": (sessions.DETACH, session),
+            "stop": (sessions.STEER, session | {"action": "stop"}),
+            "suspend": (sessions.STEER, session | {"action": "suspend"}),
+            "redirect": (sessions.STEER, session | {"action": "redirect", "text": "Other."}),
+            "amend": (sessions.STEER, session | when | {"action": "amend", "text": "Also."}),
+        }[what]
+        await self.request(self._anyone(), operation, run_id=run.id, **fields)
+
+    async def revoke(self):
+        if not self.member or self._world.number("revocation") > 1:
+            return
+        who = {"project_id": self.project, "principal_id": self.member.principal}
+        await self.call(ADMIN, projects.REMOVE_MEMBER, **who)
+        self._world.inject("revoked permission")
+        self._audit.bar(self.member.principal, True)
+        await self._world.pause(1, 60)
+        self._audit.bar(self.member.principal, False)
+        await self._admit()
+
+    async def _admit(self):
+        who = {"project_id": self.project, "principal_id": self.member.principal}
+        await self.call(ADMIN, projects.SET_MEMBER, role="contributor", **who)
+
+
+REVOKED = "fault: revoked permission"
+REVIVALS = "retry", "retry", "reset", "follow up"
+MEDDLING = (
+    *("cancel", "reset", "commit", "revoke") * 3,
+    *("retry", "follow up", "message", "spawn", "detach", "stop", "suspend", "redirect", "amend"),
+)
+
+
+def _brief(fields):
+    return " ".join(f"{key}={value}" for key, value in fields.items())
