@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import time
 from collections.abc import Awaitable, Callable
 from weakref import WeakValueDictionary
 
@@ -14,6 +15,7 @@ from treadle.contracts.records import Record, changed
 from treadle.contracts.store import Delete, Put, Store, until_committed
 
 LONGEST_KEY = 255
+LIFE_SECONDS = 30 * 86_400  # at least. Then a receipt may be deleted.
 # After any of these nothing has changed, so the key is free again.
 REFUSALS = BadInput, Conflict, errors.NotFound, errors.Forbidden, errors.Overloaded, errors.TooLarge
 
@@ -22,6 +24,7 @@ class Receipt(Record, frozen=True):
     """Written before the act, and again with its answer."""
 
     request_id: str
+    time: float = 0.0  # at which it was last written
     answer: str | None = None  # as JSON; empty if it held a secret
 
 
@@ -31,8 +34,8 @@ class Receipts:
     It acts once even so, since it is given the same `request_id`.
     """
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, clock: Callable[[], float] = time.time) -> None:
+        self._store, self._clock = store, clock
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def once(
@@ -66,13 +69,15 @@ class Receipts:
                     await self._store.commit(partition, [Delete("receipt")])
                 raise
             saved = "" if operation.secret_answer else msgspec.json.encode(answer).decode()
-            await self._store.commit(partition, [Put("receipt", Receipt(request_id, saved))])
+            receipt = Receipt(request_id, self._clock(), saved)
+            await self._store.commit(partition, [Put("receipt", receipt)])
             return answer
 
     async def _claim(self, partition: str, request_id: str) -> Receipt | None:
         if stored := await self._store.get(partition, "receipt", Receipt):
             return stored.value
-        await self._store.commit(partition, [Put("receipt", Receipt(request_id), None)])
+        claim = Put("receipt", Receipt(request_id, self._clock()), None)
+        await self._store.commit(partition, [claim])
         return None
 
 

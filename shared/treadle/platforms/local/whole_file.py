@@ -1,0 +1,39 @@
+"""Writes a file that the user named: all of it or none, and for their eyes alone."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from treadle.contracts.errors import BadInput
+
+
+@contextmanager
+def whole_file(path: Path, *, replace: bool) -> Iterator[IO[bytes]]:
+    try:
+        if os.path.lexists(path) and (path.is_symlink() or not path.is_file()):
+            raise BadInput(f"{path} is a folder, a link or a device. Name a file.")
+        if path.exists() and not replace:
+            raise BadInput(f"{path} exists. Name another file, or add --replace.")
+        descriptor, draft = tempfile.mkstemp(prefix=".treadle-", dir=path.parent)  # mode 0600
+        try:
+            with open(descriptor, "wb") as file:
+                yield file
+                file.flush()
+                os.fsync(descriptor)
+            os.replace(draft, path)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+        flush_folder(path.parent)
+    except OSError as error:
+        raise BadInput(f"Cannot write {path}: {error.strerror or error}.") from None
+
+
+def flush_folder(path: Path) -> None:
+    folder = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
