@@ -23,12 +23,13 @@ from treadle.contracts.errors import (
     WorkFailed,
 )
 from treadle.contracts.projects import LIST_PROJECTS, Paged, ProjectPage
+from treadle.contracts.store import Put
 from treadle.contracts.turns import BUILTIN_TOOLS
 from treadle.contracts.workspaces import Place, WorkspaceSpec
 from treadle.owners.channels.agents import Agents
 from treadle.owners.channels.calls import Calls
 from treadle.owners.channels.conversations import Assistant, Surroundings
-from treadle.owners.channels.documents import Pinned
+from treadle.owners.channels.documents import Pinned, receipt_id
 from treadle.owners.channels.drafts import Drafts
 from treadle.owners.channels.operations import ChatOperations
 from treadle.owners.channels.records import Records
@@ -143,6 +144,8 @@ class WiredChat:
             # A wrong setting is told to the sender now, and not found in the middle of a turn.
             pinned = Pinned(model, await self._skills(own.skills) if own.skills else None)
             self.conversations.records.agents.spec("assistant", pinned)
+            if pinned.skills:  # it is kept in memory, and a blob that no document names is freed
+                await ports.store(OWNER).commit("skills", [Put(receipt_id(pinned.skills), pinned)])
             self._pinned = pinned
         return self._pinned
 

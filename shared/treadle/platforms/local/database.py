@@ -2,8 +2,10 @@
 
 import asyncio
 import fcntl
+import os
 import sqlite3
 import time
+import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -18,6 +20,7 @@ CREATE TABLE IF NOT EXISTS outbox (
     id INTEGER PRIMARY KEY, run TEXT, type TEXT, body BLOB, dead TEXT);
 CREATE INDEX IF NOT EXISTS outbox_by_run ON outbox (run, dead);
 CREATE TABLE IF NOT EXISTS blobs (digest TEXT PRIMARY KEY, content BLOB);
+CREATE TABLE IF NOT EXISTS unused_blobs (digest TEXT PRIMARY KEY, since REAL) WITHOUT ROWID;
 """
 # How long commits that nobody waits for may share a transaction.
 LINGER_SECONDS = 0.01
@@ -44,6 +47,10 @@ class Database:
         self._transactions = 0
         try:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # Everyone who uses the home shares this lock, so a restore can tell that they do.
+            self._presence = os.open(home, os.O_RDONLY)
+            self._leave = weakref.finalize(self, os.close, self._presence)
+            fcntl.flock(self._presence, fcntl.LOCK_SH)
             self.path.touch(mode=0o600)
             self._turnstile = (home / "treadle.db-turnstile").open("ab")
             self._sqlite = sqlite3.connect(self.path, isolation_level=None, timeout=10)
@@ -68,8 +75,8 @@ class Database:
             # SQLite does not wait its turn to change the journal mode.
             fcntl.flock(self._turnstile, fcntl.LOCK_EX)
             self._sqlite.executescript(
-                f"PRAGMA journal_mode=WAL; BEGIN IMMEDIATE; {SCHEMA}"
-                f"PRAGMA user_version={FORMAT_VERSION}; COMMIT;"
+                "PRAGMA auto_vacuum=INCREMENTAL; PRAGMA journal_mode=WAL; BEGIN IMMEDIATE;"
+                f"{SCHEMA}PRAGMA user_version={FORMAT_VERSION}; COMMIT;"
             )
             fcntl.flock(self._turnstile, fcntl.LOCK_UN)
 
@@ -83,6 +90,16 @@ class Database:
     def outside_writes(self) -> object:
         """It changes only when another connection commits, and reading it takes microseconds."""
         return self.execute("PRAGMA data_version").fetchone()
+
+    def is_alone(self) -> bool:
+        """Whether nothing else has this home open."""
+        try:
+            fcntl.flock(self._presence, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        finally:
+            fcntl.flock(self._presence, fcntl.LOCK_SH)
+        return True
 
     async def begin(self) -> None:
         """Join the open transaction. What the caller writes before its next await is atomic."""
@@ -168,3 +185,4 @@ class Database:
         self._sqlite.close()
         self.failure = self.failure or StorageFailed(f"{self.path} is closed.")
         self._turnstile.close()
+        self._leave()

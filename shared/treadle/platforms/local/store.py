@@ -85,6 +85,7 @@ class LocalBlobs:
         digest = hashlib.sha256(content).hexdigest()
         await self._database.begin()
         self._database.execute("INSERT OR IGNORE INTO blobs VALUES (?, ?)", (digest, content))
+        self._database.execute("DELETE FROM unused_blobs WHERE digest = ?", (digest,))
         return digest
 
     async def get(self, digest: str) -> bytes:
