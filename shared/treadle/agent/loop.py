@@ -1,6 +1,7 @@
 """The built-in agent. What it does next depends only on its log, so resuming is starting."""
 
 import asyncio
+import sys
 import time
 
 from treadle.agent import compaction
@@ -20,11 +21,13 @@ from treadle.contracts.turns import (
     Failed,
     Input,
     Paused,
+    Replied,
     TurnLog,
 )
 from treadle.contracts.workspaces import Workspace
 
 MOST_REPEATED_FAILURES = 8
+_UPTIME = time.CLOCK_BOOTTIME if sys.platform == "linux" else time.CLOCK_MONOTONIC  # with sleep
 
 
 class BuiltinAgent:
@@ -44,6 +47,10 @@ class BuiltinAgent:
     ) -> AnyOutcome:
         preamble = preamble_for(agent, workspace, extension)
         turn = Turn(self._models, agent, log, workspace, preamble, extension.tools)
+        if _machine_restarted_since_last_word(log):
+            from treadle.agent.power_cuts import restore_writes
+
+            await restore_writes(turn)
         try:
             while not log.pausing:
                 if agent.metered:
@@ -60,6 +67,12 @@ class BuiltinAgent:
             if turn.jobs:
                 await asyncio.wait([job.stop() for job in turn.jobs.values()])
         return Paused()
+
+
+def _machine_restarted_since_last_word(log: TurnLog) -> bool:
+    booted = time.time() - time.clock_gettime(_UPTIME)
+    last = next((step for step in reversed(log.steps) if isinstance(step, Replied | Input)), None)
+    return last is not None and last.time < booted
 
 
 async def _act_on(reply: Reply, turn: Turn) -> None:

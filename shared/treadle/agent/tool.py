@@ -63,15 +63,15 @@ class FileTool(Arguments, frozen=True):
     def plan(self, files: Files) -> FileChange:
         if self.path.endswith("/"):
             raise ToolError(f"{self.path} names a folder. Give a file's path.")
-        old = self._content(files)
-        return FileChange(self.path, _hash(old), sha256(self.rewrite(old)).hexdigest())
+        old = self.content_in(files)
+        return FileChange(self.path, hash_of(old), sha256(self.rewrite(old)).hexdigest())
 
     def land(self, files: Files, change: FileChange, *, recovering: bool) -> Answer:
-        temporary = f".treadle-{change.after[:16]}.tmp"
+        temporary = temporary_for(change)
         if recovering:
             files.discard_beside(self.path, temporary)
-        old = self._content(files)
-        now = _hash(old)
+        old = self.content_in(files)
+        now = hash_of(old)
         if now not in (change.before, change.after):
             raise ToolError(
                 f"Something else changed {self.path} while this call was under way, so it may or "
@@ -81,7 +81,7 @@ class FileTool(Arguments, frozen=True):
             files.replace(self.path, self.rewrite(old), temporary)
         return Answer(f"{self.done} {self.path}.", touched=os.path.dirname(self.path))
 
-    def _content(self, files: Files) -> bytes | None:
+    def content_in(self, files: Files) -> bytes | None:
         try:
             file = files.open(self.path, write=True)
         except FileNotFoundError:
@@ -97,5 +97,9 @@ class FileTool(Arguments, frozen=True):
             return file.read(size)
 
 
-def _hash(content: bytes | None) -> str | None:
+def temporary_for(change: FileChange) -> str:
+    return f".treadle-{change.after[:16]}.tmp"
+
+
+def hash_of(content: bytes | None) -> str | None:
     return None if content is None else sha256(content).hexdigest()

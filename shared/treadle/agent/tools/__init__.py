@@ -75,7 +75,11 @@ def _tool_for(call: ToolCall, given: dict[str, Any], turn: Turn) -> Tool | FileT
         return Relayed(Called(call.id, call.name, call.arguments.strip() or "{}"))
     if hosted := turn.hosted.get(call.name):
         return (HostedWithEffects if hosted.has_effects else Hosted)(hosted, given)
+    return builtin_tool(call.name, given)
+
+
+def builtin_tool(name: str, given: dict[str, Any]) -> Tool | FileTool:
     # Many models spell an argument that they leave out as null, and a number as text.
-    given = {name: value for name, value in given.items() if value is not None}
-    tool: Tool | FileTool = msgspec.convert(given, TOOLS[call.name], strict=False)
+    given = {field: value for field, value in given.items() if value is not None}
+    tool: Tool | FileTool = msgspec.convert(given, TOOLS[name], strict=False)
     return tool
