@@ -29,6 +29,16 @@ async def deadlines(timer: TimerRequest) -> None:
         await made.service.forge.tick()
 
 
+@blueprint.timer_trigger("timer", EACH_MINUTE, use_monitor=False)
+async def schedules(timer: TimerRequest) -> None:
+    """And the replies that a chat platform could not take. No long sweep may make them late."""
+    assistant = (await instance.ready()).assistant
+    try:
+        await assistant.door.tick()
+    finally:
+        await assistant.schedules.tick()
+
+
 @blueprint.timer_trigger("timer", EACH_DAY)
 async def leases(timer: TimerRequest) -> None:
     """Frees the files that a crash left. It reads each run that has any, so it is rare."""

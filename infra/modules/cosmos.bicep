@@ -7,6 +7,7 @@ param maxThroughput int
 
 var containerNames = [
   'agenthost'
+  'channels'
   'dead-letters'
   'environment'
   'events'

@@ -5,7 +5,7 @@ param tags object
 param principalId string
 param units int
 
-var owners = ['agenthost', 'environment', 'events', 'knowledge', 'orchestrator']
+var owners = ['agenthost', 'channels', 'environment', 'events', 'knowledge', 'orchestrator']
 var roles = loadJsonContent('../roles.json')
 var sender = subscriptionResourceId('Microsoft.Authorization/roleDefinitions', roles['Azure Service Bus Data Sender'])
 var receiver = subscriptionResourceId(

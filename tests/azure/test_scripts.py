@@ -61,7 +61,7 @@ def test_the_package_is_indexed_with_nothing_else_installed(tmp_path):
     arguments = package, library, ROOT / "scripts/azure_stack/library.py"
     command = [sys.executable, "-I", "-S", "-c", INDEX, *arguments]
     found = json.loads(subprocess.check_output(command, env=settings(), cwd=tmp_path))
-    others = "gateway", "commands", "dead_letters", "outbox", "deadlines", "leases"
+    others = "gateway", "commands", "dead_letters", "outbox", "deadlines", "schedules", "leases"
     assert set(found["functions"]) == {*topology.TOPICS, *others}
     assert Path(found["from"]).is_relative_to(package) and Path(found["bytecode"]).exists()
     assert not {"azure.cosmos", "azure.servicebus", "azure.identity"} & set(found["indexed"])

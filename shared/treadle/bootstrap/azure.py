@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from treadle.agent.models.catalogue import ModelCatalogue
+from treadle.bootstrap.assistant import wire_assistant
 from treadle.bootstrap.engine import Engine, Ports
 from treadle.bootstrap.queues import WiredQueues
 from treadle.bootstrap.remote import RemoteWork
@@ -26,6 +27,7 @@ from treadle.platforms.azure.probes import probes_of, try_all
 from treadle.platforms.azure.sandboxes.group import SandboxGroup
 from treadle.platforms.azure.sandboxes.shelf import AzureShelf
 from treadle.platforms.azure.services import Azure
+from treadle.platforms.remote.processes import OUT
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import SpanProcessor
@@ -41,7 +43,6 @@ class AzureService:
         models = ModelCatalogue(environ, settings.models, prices, tokens=credentials.tokens)
         self._group = group = SandboxGroup(deployment.sandboxes, **credentials.sandboxes)
         shelf = AzureShelf(deployment.services.blobs, **credentials.access.blobs)
-        self._opened = models, group, shelf, azure
         silence = deployment.silence_seconds
         self.work = work = RemoteWork(
             group, shelf, public_url, silence_seconds=silence, claim_seconds=silence / 6
@@ -65,6 +66,10 @@ class AzureService:
         )
         following = Following(service.watch, service.notify, self._position)
         service.watch = following.watch  # type: ignore[method-assign]
+        self.assistant = wire_assistant(
+            engine, service, azure.secrets, environ, lambda _: OUT, read_file=work.read_file
+        )
+        self._opened = models, group, shelf, azure, self.assistant.door
         self.routes = [*work.take_over(engine, service.identity), *service.routes]
         azure.bus.subscribe(self.routes)
         service.add([*work.operations, CHECK_DEPLOYMENT.served_by(self._check)])

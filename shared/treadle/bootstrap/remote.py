@@ -3,6 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, cast
 
 import msgspec
@@ -22,19 +23,21 @@ from treadle.contracts.errors import (
     Unauthenticated,
     Unavailable,
 )
-from treadle.contracts.messages import SessionMessage, StopRequested, TurnRequested
+from treadle.contracts.messages import RunEnded, SessionMessage, StopRequested, TurnRequested
 from treadle.contracts.records import changed
 from treadle.contracts.store import Message, Route
 from treadle.contracts.workspaces import Container, Sandbox, SandboxKind, Workspaces
 from treadle.owners.agenthost import host as agenthost
+from treadle.owners.agenthost.chat import ChatHost
 from treadle.owners.agenthost.session import SessionHead
 from treadle.owners.environment import service as environment
 from treadle.owners.identity.service import Identity
 from treadle.owners.orchestrator.documents import JobRequested, JobStopped
 from treadle.platforms.remote import guards, names, standing, tickets
+from treadle.platforms.remote.conversations import ConversationFiles
 from treadle.platforms.remote.errands import Errands
 from treadle.platforms.remote.git.remote import RemoteGit
-from treadle.platforms.remote.inside.relays import RelayedBlobs, RelayedGuard, RelayedStore
+from treadle.platforms.remote.inside import relays
 from treadle.platforms.remote.launcher import Launcher
 from treadle.platforms.remote.meter import Meter
 from treadle.platforms.remote.ports import Hosts, Shelf
@@ -63,6 +66,7 @@ class RemoteWork:
         self.source = RemoteGit(hosts, shelf, self._gateway, self._git_credential).port
         self.workspaces: Workspaces = self._errands
         self.volumes = standing.ShelfVolumes(shelf)
+        self.read_file = ConversationFiles(shelf).read_file
         self.sites = standing.RemoteSites(hosts.storage)
         self.operations: list[Binding] = [
             CALL_BACK.served_by(refuse_people),
@@ -87,6 +91,7 @@ class RemoteWork:
             Meter(ports.models, affordable_output, self._claim_seconds),
             self.source,
             engine.guard,
+            self._admit,
         )
         self._launcher = self._errands.launcher = Launcher(
             self._hosts,
@@ -103,8 +108,9 @@ class RemoteWork:
         handlers: dict[type[Message], Callable[[Any], Awaitable[None]]] = {
             TurnRequested: self._start_turn,
             StopRequested: self._stop_turn,
-            CheckStopped: self._stopping(routes[CheckStopped]),
-            JobStopped: self._stopping(routes[JobStopped]),
+            CheckStopped: partial(self._stop_errand, routes[CheckStopped]),
+            JobStopped: partial(self._stop_errand, routes[JobStopped]),
+            RunEnded: partial(self._end_run, routes[RunEnded]),
         }
         routes |= {kind: changed(routes[kind], handle=it) for kind, it in handlers.items()}
         lost = Route(environment.OWNER, LeaseLost, self._launcher.relaunch, "work")
@@ -152,12 +158,13 @@ class RemoteWork:
                 await held.change(lambda it: changed(it, secret="", stop=stop), by_anyone=True)
                 return await self._launcher.advance(held.anew())
 
-    def _stopping(self, route: Route) -> Callable[[Message], Awaitable[None]]:
-        async def stop(message: Message) -> None:
-            await route.handle(message)
-            await self._errands.stop(message.job if isinstance(message, JobStopped) else message)
+    async def _stop_errand(self, route: Route, message: Message) -> None:
+        await route.handle(message)
+        await self._errands.stop(message.job if isinstance(message, JobStopped) else message)
 
-        return stop
+    async def _end_run(self, route: Route, ended: RunEnded) -> None:
+        await self._launcher.drop_finished(ended.run)
+        await route.handle(ended)
 
     def _ticket(self, request: TurnRequested) -> Ticket:
         due = time.time() + self._silence_seconds
@@ -189,12 +196,13 @@ class RemoteWork:
         guard = self._turn_guard(held)
         saved = standing.SavedWorkspaces(guard, ticket.failure or "")
         host = agenthost.AgentHost(
-            RelayedStore(guard),
-            RelayedBlobs(guard),
+            relays.RelayedStore(guard),
+            relays.RelayedBlobs(guard),
             cast(Workspaces, saved),
             saved.refuse,
-            RelayedGuard(guard, lambda: False),
+            authority := relays.RelayedGuard(guard, lambda: False),
         )
+        host.chat = cast(ChatHost, relays.RelayedChat(authority, saved.refuse))
         try:
             await (
                 host.stop_turn(ticket.stop) if ticket.stop else host.run_turn(ticket.job.request)
@@ -204,6 +212,10 @@ class RemoteWork:
         if not await guard.is_over():
             raise StaleWrite("The turn's end was not recorded.")
         await self._return_mail(held, ticket.job.request)
+
+    async def _admit(self, principal: str) -> None:
+        assert self._engine.agenthost.chat, "a conversation needs its host"
+        await self._engine.agenthost.chat.authorise(principal)
 
     async def _git_credential(self, repo: str, project: str) -> str | None:
         try:

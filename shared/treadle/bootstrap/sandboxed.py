@@ -60,9 +60,11 @@ async def _run_turn(
     request: TurnRequested, callbacks: api.TurnCallbacks, nudged: asyncio.Event
 ) -> None:
     from treadle.agent.extensions import extensions_over
+    from treadle.agent.files import put_file
     from treadle.agent.tools import TOOLS
     from treadle.agent.turn import TurnOver
     from treadle.bootstrap.harnesses import any_harness
+    from treadle.owners.agenthost.chat import ChatHost
     from treadle.owners.agenthost.host import AgentHost
     from treadle.platforms.remote.inside import relays
     from treadle.platforms.remote.inside.workspaces import TurnWorkspaces
@@ -70,14 +72,18 @@ async def _run_turn(
     workspaces = TurnWorkspaces(request.workspace, callbacks, TOP)
     blobs, models = relays.RelayedBlobs(callbacks), relays.RelayedModels(callbacks, TurnOver)
     harmless = {name for name, tool in TOOLS.items() if not getattr(tool, "has_effects", False)}
+    guard = relays.RelayedGuard(
+        callbacks, lambda: not request.agent or bool(models.called - harmless)
+    )
     host = AgentHost(
         relays.RelayedStore(callbacks, workspaces.capture),
         blobs,
         cast(Workspaces, workspaces),
         any_harness(cast(Models, models), blobs, extensions_over(blobs), os.environ),
-        relays.RelayedGuard(callbacks, lambda: not request.agent or bool(models.called - harmless)),
+        guard,
         JOURNAL_SECONDS,
     )
+    host.chat = cast(ChatHost, relays.RelayedChat(guard, put_file))
 
     async def watch() -> None:
         await nudged.wait()

@@ -12,7 +12,7 @@ from treadle.contracts.api import Name, Operation
 from treadle.contracts.errors import Problem
 from treadle.contracts.graph import Spec
 from treadle.contracts.journal import Journaled
-from treadle.contracts.messages import TurnFinished, TurnRequested
+from treadle.contracts.messages import ChatTurnFinished, TurnFinished, TurnRequested
 from treadle.contracts.models import Reply, Speaker, ToolSpec
 from treadle.contracts.operations import RunRef
 from treadle.contracts.records import Record, View
@@ -20,7 +20,7 @@ from treadle.contracts.store import Message, Stored
 from treadle.contracts.turns import NeedsBudget
 from treadle.contracts.workspaces import CheckResult, WorkspaceSpec
 
-SENDABLE: tuple[type[Message], ...] = (Journaled, TurnFinished)
+SENDABLE: tuple[type[Message], ...] = (Journaled, TurnFinished, ChatTurnFinished)
 EVENT_KINDS = (  # how their names start
     *("turn.", "model.", "tool.", "context.", "command.", "concern."),
     *("message.delivered", "message.acknowledged"),
@@ -56,6 +56,13 @@ class Files(Record, frozen=True):
     layers: Annotated[tuple[Chunks, ...], Meta(max_length=MOST_LAYERS)] = ()
     base: Commit | None = None
     commit: Commit | None = None  # on `base`, or `base` itself
+
+
+class Layer(Record, frozen=True):
+    """Changes to a conversation's workspace."""
+
+    id: Annotated[str, Meta(max_length=64)]  # tells a repeat from the same change made again
+    chunks: Chunks
 
 
 class History(Record, frozen=True):
@@ -165,13 +172,21 @@ class TurnCallbacks(Callbacks, Protocol):
         """With the turn's own model."""
 
     async def authorise(self, afresh: bool) -> None:
-        """As for Guard, about the turn's own run. Unless `afresh`, a recent answer will do."""
+        """As for Guard, of its own run or sender. Unless `afresh`, a recent answer will do."""
 
     async def verify(self) -> None:
         """As for Guard, about the turn's own site."""
 
     async def keep(self, files: Files) -> str:
         """Have the commit verified, and kept on the turn's branch."""
+
+    async def layers(self) -> tuple[Layer, ...]:
+        """In a conversation: its workspace, to unpack in order."""
+
+    async def add_layer(self, layer: Layer) -> None: ...
+
+    async def merge_layers(self, whole: Layer, through: Layer) -> None:
+        """`whole` holds the same as all layers up to `through`, and can take their place."""
 
 
 class CheckCallbacks(Callbacks, Protocol):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from treadle.contracts.errors import BadInput
 from treadle.contracts.records import changed
-from treadle.contracts.settings import Settings
+from treadle.contracts.settings import ChannelEntry, Settings
 from treadle.platforms.azure import settings as services
 from treadle.platforms.azure.sandboxes import group
 from treadle.platforms.azure.settings import URL, Setting, read_settings
@@ -50,12 +50,24 @@ def load_deployment(environ: Mapping[str, str]) -> Deployment:
         raise BadInput(f"{OPERATOR_FILE.name}: must be a UTF-8 treadle.toml, in base64.") from None
     settings = parse_settings(text, f"treadle.toml (in {OPERATOR_FILE.name})")
     seconds = min(settings.server.max_stream_seconds or MOST_STREAM_SECONDS, MOST_STREAM_SECONDS)
+    server = changed(settings.server, max_stream_seconds=seconds)
+    channels = {name: _by_webhook(name, entry) for name, entry in settings.channels.items()}
     return Deployment(
         environ,
         (settings.server.public_url or address).strip().rstrip("/"),
         client_id,
-        changed(settings, server=changed(settings.server, max_stream_seconds=seconds)),
+        changed(settings, server=server, channels=channels),
         services.load_settings(environ),
         group.load_sandbox_settings(environ),
         int(silence),
     )
+
+
+def _by_webhook(name: str, entry: ChannelEntry) -> ChannelEntry:
+    options = {"mode": "webhook", **entry.options}
+    if options["mode"] != "webhook":
+        raise BadInput(
+            f"treadle.toml (in {OPERATOR_FILE.name}): channels.{name}.mode: a Function holds no "
+            'connection, so on Azure it must be "webhook". Remove the line.'
+        )
+    return changed(entry, options=options)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 DATABASE = "treadle"
 OWNERS = (
     "agenthost",
+    "channels",
     "environment",
     "events",
     "identity",
@@ -55,7 +56,7 @@ class Queue(NamedTuple):
 
 
 # A topic for each owner: in a shared one, every message would be charged for every filter.
-TOPICS = ("agenthost", "environment", "events", "knowledge", "orchestrator")
+TOPICS = ("agenthost", "channels", "environment", "events", "knowledge", "orchestrator")
 SUBSCRIPTIONS = tuple(Subscription(topic=owner, name=owner) for owner in TOPICS)
 COMMANDS = "commands"  # the only entity that outsiders may send to
 QUEUES = (Queue(COMMANDS), Queue(DEAD_LETTERS, dead_letters_to=None))

@@ -8,7 +8,12 @@ from treadle.contracts.budget import Spend
 from treadle.contracts.callbacks import EVENT_KINDS, SENDABLE, Tagged, Write
 from treadle.contracts.errors import Forbidden
 from treadle.contracts.journal import Entry, Journaled, Spender
-from treadle.contracts.messages import TurnFinished, TurnRequested
+from treadle.contracts.messages import (
+    ChatTurnFinished,
+    TurnFinished,
+    TurnRequested,
+    is_conversation,
+)
 from treadle.contracts.records import changed
 from treadle.contracts.store import ANY, Delete, Message, Put
 from treadle.platforms.remote import meter
@@ -43,11 +48,17 @@ def checked_head(
     return head
 
 
+def report_kind(turn: TurnRequested) -> type[TurnFinished]:
+    return ChatTurnFinished if is_conversation(turn.run) else TurnFinished
+
+
 def checked(sent: Tagged, turn: TurnRequested, ticket: Ticket) -> Message:
     message, task = untagged(sent, SENDABLE), turn.workspace.task
     own = {"run": turn.run, "session": turn.session, "fence": turn.fence, "task": task}
     if any(getattr(message, field, value) != value for field, value in own.items()):
         raise Forbidden("A sandbox speaks only for its own run, task and fence.")
+    if isinstance(message, TurnFinished) and type(message) is not report_kind(turn):
+        raise Forbidden("That report is for another kind of session.")
     if isinstance(message, TurnFinished) and message.work not in (None, ticket.work):
         raise Forbidden("That commit has not been verified.")
     if not isinstance(message, Journaled):

@@ -78,6 +78,13 @@ class Launcher:
         else:
             await self._lose(held, failure or "Its process ended early.")
 
+    async def drop_finished(self, run: str) -> None:
+        """A run's end deletes its machines, and so its last turn may never say that it is done."""
+        for key in await self.shelf.names(names.ticket(run, "")):
+            held = await tickets.load(self.shelf, names.ticket(run, key))
+            if held and held.ticket.needs_sandbox and await self.is_over(held):
+                await self.drop(held)
+
     async def sweep(self) -> int:
         """Attend to all work that has been silent for too long. Returns how much there was."""
         waiting, overdue = await self.shelf.names(names.TICKETS), 0

@@ -100,7 +100,7 @@ class _Call:
         # A step can be asked twice with other words, as when its first try overflows the window.
         said = names.digest(msgspec.json.encode(messages))[:24]
         self._key = f"{question.speaker.replies_so_far}"[:12] + f"-{said}"
-        self._name = names.scratch(held.ticket.run, held.ticket.key) + self._key
+        self._name = names.volume(held.ticket.run, held.ticket.key) + self._key
 
     async def attempt(self) -> Progress | None:
         """None while another request has the call."""
@@ -119,11 +119,12 @@ class _Call:
             if len(ticket.charges) >= MOST_CALLS:
                 raise WorkFailed(f"The turn made {MOST_CALLS:,} model calls, the limit.")
             others = {key: it for key, it in ticket.charges.items() if key != self._key}
-            left = self._allowance - spent(changed(ticket, charges=others))
+            used = spent(changed(ticket, charges=others))
             price, most = self._model.price, self._model.max_output_tokens
             most = min(most, self._request.max_output_tokens)
+            # After a refused call too, or the turn would ask for the same allowance for ever.
             cap = self._meter.affordable_output(
-                price, left, self._input, most, may_lower=not others
+                price, self._allowance - used, self._input, most, may_lower=not used.tokens
             )
             if isinstance(cap, NeedsBudget):
                 return ticket

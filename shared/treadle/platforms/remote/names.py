@@ -22,6 +22,7 @@ def ticket(run: str, key: str) -> str:
 
 
 def volume(run: str, key: str) -> str:
+    """Freed with the lease that has this key."""
     return f"{RUNS}{run}/volumes/{_plain(key)}/"
 
 
@@ -40,6 +41,15 @@ def folder(run: str, task: str = "") -> str:
 
 def output(run: str, task: str = "") -> str:
     return f"outputs/{run}/{task and _plain(task) + '/'}"
+
+
+def conversation(id: str) -> str:
+    return f"conversations/{id}/"
+
+
+def pile(id: str) -> str:
+    """The record of a conversation's layers."""
+    return f"{conversation(id)}layers"
 
 
 def repository(repo: str) -> str:

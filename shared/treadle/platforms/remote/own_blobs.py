@@ -25,7 +25,7 @@ class OwnBlobs:
     def __init__(self, blobs: Blobs, shelf: Shelf, turn: TurnRequested) -> None:
         self._blobs, self._shelf, self._turn = blobs, shelf, turn
         extensions = (turn.agent and turn.agent.extensions) or ""
-        self._given = {turn.input_blob, turn.fork, *extensions.split()}
+        self._inputs = {turn.input_blob, *turn.files.values(), *extensions.split()}
 
     async def put(self, content: bytes) -> str:
         await self.require(_previous(content))
@@ -35,13 +35,14 @@ class OwnBlobs:
     async def get(self, digest: str) -> bytes:
         await self.require(digest)
         content = await self._blobs.get(digest)
-        if self._turn.fork:  # its later turns will not be given these again
+        # Its later turns will not be given these again. An input may only look like sealed steps.
+        if self._turn.fork and digest not in self._inputs:
             for inherited in filter(None, (digest, _previous(content))):
                 await self._grant(inherited)
         return content
 
     async def require(self, digest: str | None) -> None:
-        if digest is None or digest in self._given:
+        if digest is None or digest == self._turn.fork or digest in self._inputs:
             return
         if not (DIGEST.fullmatch(digest) and await self._shelf.get(self._mark(digest))):
             raise NotFound("This session has no such content.")

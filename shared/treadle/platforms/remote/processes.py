@@ -11,6 +11,7 @@ from treadle.contracts.text import clip
 from treadle.platforms.remote.ports import Hosts
 
 TOP = "/treadle"  # the image's writable folder
+OUT = f"{TOP}/out"  # holds each workspace that is not in a repository
 PYTHON = "/opt/treadle/bin/python"
 ONLY_JOB = "job"  # of a leased machine
 IS_IDLE = f"[ ! -e {TOP}/{ONLY_JOB}.lock ] || flock -n {TOP}/{ONLY_JOB}.lock true"

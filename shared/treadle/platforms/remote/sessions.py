@@ -1,6 +1,7 @@
 """The gateway's side of a turn's callbacks. Nothing that comes from the sandbox is trusted."""
 
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from msgspec import Raw
 from treadle.contracts import access
 from treadle.contracts.callbacks import (
     Files,
+    Layer,
     Progress,
     Question,
     Tagged,
@@ -17,13 +19,14 @@ from treadle.contracts.callbacks import (
     Write,
 )
 from treadle.contracts.errors import Forbidden, StaleWrite, TooLarge
-from treadle.contracts.messages import TurnFinished
+from treadle.contracts.messages import ChatTurnFinished, is_conversation
 from treadle.contracts.records import changed
 from treadle.contracts.store import Blobs, Delete, Put, Store, Stored, until_committed
 from treadle.contracts.turns import Failed
 from treadle.platforms.remote import commits, meter, names
 from treadle.platforms.remote.calls import raw
 from treadle.platforms.remote.commits import RECEIPT
+from treadle.platforms.remote.conversations import ConversationFiles
 from treadle.platforms.remote.git.remote import GitPort
 from treadle.platforms.remote.guards import Ended, Folder, Guard
 from treadle.platforms.remote.own_blobs import OwnBlobs
@@ -42,6 +45,7 @@ class Sessions:
     meter: meter.Meter
     git: GitPort
     authority: access.Guard
+    admit: Callable[[str], Awaitable[None]]  # a principal, to a conversation; or Unavailable
 
 
 class TurnGuard(Guard):
@@ -58,10 +62,14 @@ class TurnGuard(Guard):
         self._blobs = OwnBlobs(sessions.blobs, self._shelf, self._turn)
         # What a reviewer or a child session changes in a task's folder is thrown away.
         guest = agent and (agent.reviewer or agent.read_only or agent.task != spec.task)
-        self._has_output = not (spec.site.git or guest)
+        self._has_output = not (spec.site.git or guest or is_conversation(spec.run))
         self._own = names.volume(spec.run, spec.key)
         if self._has_output:
             self._own = names.output(spec.run, spec.task)
+        elif is_conversation(spec.run):
+            self._reads = [names.conversation(spec.run)]
+            # Apart from other turns' chunks, so that deleting those never takes one of these.
+            self._own = f"{names.conversation(spec.run)}{held.ticket.key}/"
         self._writes = self._own
         self._reads.append(self._own)
 
@@ -109,6 +117,9 @@ class TurnGuard(Guard):
             await self._accept(files)
         if head.seal != before.seal:
             await self._blobs.require(head.seal)
+        for message in messages:
+            if isinstance(message, ChatTurnFinished):
+                await self._blobs.require(message.whole)
         after = changed(before, finished=head.finished, commits=before.commits + 1, request=request)
         after = changed(after, files=files or before.files, seal=head.seal)
         after, messages = commits.metered(after, messages, turn, self._held.ticket)
@@ -120,7 +131,7 @@ class TurnGuard(Guard):
         """End a turn whose record the agent host cannot read."""
         turn = self._turn
         spent = meter.spent(self._held.ticket)
-        report = TurnFinished(
+        report = commits.report_kind(turn)(
             turn.run, turn.workspace.task, turn.fence, Failed(reason), spent, session=turn.session
         )
         await self._store.commit(turn.key, [Put(RECEIPT, Receipt(turn.fence, True))], [report])
@@ -140,10 +151,13 @@ class TurnGuard(Guard):
         return await self._sessions.meter.complete(self._held, self._turn, question)
 
     async def authorise(self, afresh: bool) -> None:
-        recent = self._held.ticket.authorised_until > time.time()
-        if self._turn.workspace.site.pins and (afresh or not recent):
+        turn, recent = self._turn, self._held.ticket.authorised_until > time.time()
+        if (turn.acts_for or turn.workspace.site.pins) and (afresh or not recent):
             until = time.time() + AUTHORITY_SECONDS
-            await self._sessions.authority.authorise(self._turn.run)
+            if turn.acts_for:
+                await self._sessions.admit(turn.acts_for)
+            else:
+                await self._sessions.authority.authorise(turn.run)
             if not recent:
                 await self._held.change(lambda ticket: changed(ticket, authorised_until=until))
 
@@ -161,6 +175,22 @@ class TurnGuard(Guard):
         )
         await self._held.change(lambda ticket: changed(ticket, work=work))
         return work
+
+    async def layers(self) -> tuple[Layer, ...]:
+        return await self._conversation().layers(self._turn.run)
+
+    async def add_layer(self, layer: Layer) -> None:
+        self._check_chunks(layer.chunks, self._own)
+        await self._conversation().add(self._turn.run, layer)
+
+    async def merge_layers(self, whole: Layer, through: Layer) -> None:
+        self._check_chunks(whole.chunks, self._own)
+        await self._conversation().merge(self._turn.run, whole, through)
+
+    def _conversation(self) -> ConversationFiles:
+        if not is_conversation(self._turn.run):
+            raise Forbidden("Only a conversation's workspace has layers.")
+        return ConversationFiles(self._shelf)
 
     def _mine(self, partition: str) -> str:
         if partition != self._turn.key:

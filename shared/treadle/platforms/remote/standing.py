@@ -11,7 +11,7 @@ from treadle.platforms.remote import names
 from treadle.platforms.remote.git.remote import location
 from treadle.platforms.remote.guards import Folder, read
 from treadle.platforms.remote.ports import Shelf
-from treadle.platforms.remote.processes import TOP
+from treadle.platforms.remote.processes import OUT
 
 NOT_HERE = "No command runs in the service itself."
 
@@ -57,7 +57,7 @@ class RemoteSites:
         return location(project, url)
 
     def folder(self, project: str, run: str) -> str:
-        return f"{TOP}/out"
+        return OUT
 
     async def pin(self, repository: str) -> str:
         return names.digest(repository)
@@ -92,6 +92,10 @@ class SavedWorkspaces:
         raise WorkFailed(self._reason)
 
     prepare = run = refuse
+
+    @property
+    def place(self) -> NoReturn:
+        raise WorkFailed(self._reason)
 
     def reopen(self, _: WorkspaceSpec) -> Workspace:
         return cast(Workspace, self)

@@ -48,7 +48,7 @@ class SavedFolder:
             await self._local.prepare(self.spec)
             await asyncio.to_thread(disk.remove, self._root)
             await self._unpack(self._files, self._root)
-            self._stamps = await asyncio.to_thread(self._survey)
+            self._stamps = await survey(self._top, self._root)
 
     async def restore(self, files: Files) -> Workspace | None:
         self._files = files
@@ -61,7 +61,7 @@ class SavedFolder:
         return self._workspace
 
     async def capture(self, last: bool) -> Files:
-        now, before = await asyncio.to_thread(self._survey), self._stamps
+        now, before = await survey(self._top, self._root), self._stamps
         layers = self._files.layers if self._files else ()
         paths = [path for path, stamp in now.items() if stamp != before.get(path)]
         # A layer only adds and rewrites plain files. Any other change takes a whole archive.
@@ -77,10 +77,6 @@ class SavedFolder:
                 layers = (*layers, await chunks.upload(self._callbacks, file))
         self._files, self._stamps = Files(layers), now
         return self._files
-
-    def _survey(self) -> dict[bytes, disk.Stamp]:
-        disk.await_next_tick(os.fsencode(self._top))
-        return disk.walk(os.fsencode(self._root))
 
     def _pack(self, paths: Iterable[bytes], file: IO[bytes]) -> None:
         with tarfile.open(fileobj=file, mode="w:gz", compresslevel=1) as archive:
@@ -98,6 +94,11 @@ class SavedFolder:
             with tempfile.TemporaryFile(dir=self._top) as file:
                 await chunks.download(self._callbacks, layer, file)
                 await asyncio.to_thread(extract, file, folder)
+
+
+async def survey(top: Path, root: Path) -> dict[bytes, disk.Stamp]:
+    await asyncio.to_thread(disk.await_next_tick, os.fsencode(top))
+    return await asyncio.to_thread(disk.walk, os.fsencode(root))
 
 
 def extract(file: IO[bytes], folder: Path) -> None:

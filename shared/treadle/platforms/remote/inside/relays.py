@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import msgspec
@@ -11,7 +12,7 @@ from treadle.contracts.messages import TurnFinished
 from treadle.contracts.models import ModelChoice, ModelRequest, Reply
 from treadle.contracts.store import ANY, Delete, Message, Put, Stored
 from treadle.contracts.turns import NeedsBudget
-from treadle.contracts.workspaces import Site
+from treadle.contracts.workspaces import Place, Site
 from treadle.platforms.remote.calls import raw, tagged
 from treadle.platforms.remote.inside import chunks
 
@@ -94,6 +95,18 @@ class RelayedGuard:
 
     async def verify(self, site: Site) -> None:
         await self._callbacks.verify()
+
+
+class RelayedChat:
+    """Implements ChatHost. No draft leaves a sandbox."""
+
+    def __init__(
+        self, guard: RelayedGuard, put_file: Callable[[Place, str, bytes], Awaitable[None]]
+    ) -> None:
+        self.authorise, self.put_file = guard.authorise, put_file
+
+    def drafting(self, run: str, session: str) -> AbstractContextManager[None]:
+        return nullcontext()
 
 
 def _typed(stored: Stored[msgspec.Raw], kind: type[T]) -> Stored[T]:

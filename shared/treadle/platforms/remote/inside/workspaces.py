@@ -10,6 +10,7 @@ from typing import Any
 
 from treadle.contracts.callbacks import Callbacks, Files, TurnCallbacks
 from treadle.contracts.errors import WorkFailed
+from treadle.contracts.messages import is_conversation
 from treadle.contracts.records import changed
 from treadle.contracts.workspaces import (
     CheckResult,
@@ -21,6 +22,7 @@ from treadle.contracts.workspaces import (
 )
 from treadle.platforms.local.sandbox import open_sandbox
 from treadle.platforms.local.workspaces import LocalWorkspaces
+from treadle.platforms.remote.inside.conversation import SharedFolder
 from treadle.platforms.remote.inside.folders import SavedFolder
 from treadle.platforms.remote.inside.repository import BRANCH, SavedTree
 
@@ -56,7 +58,10 @@ class TurnWorkspaces:
 
     def __init__(self, spec: WorkspaceSpec, callbacks: TurnCallbacks, top: Path) -> None:
         self._callbacks = callbacks
-        _, self._saved = _open(spec, callbacks, top)
+        local, own = _open(spec, callbacks, top)
+        self._saved = (
+            SharedFolder(spec, local, callbacks, top) if is_conversation(spec.run) else own
+        )
         self._workspace: Workspace | None = None
         self._capturing, self._quiet = asyncio.Lock(), asyncio.Event()
         self._commands, self._one_has_ended = 0, False
