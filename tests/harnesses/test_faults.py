@@ -8,13 +8,13 @@ from functools import partial
 import msgspec
 import pytest
 
-from tests.agent.rig import SECRET, TASK
+from tests.agent.rig import SECRET, TASK, Crash
 from tests.harnesses.rig import COMPLETED, DONE
 from tests.support.harnesses import shell, small_agent, task_of
 from tests.support.model_server import call, overflow, say
 from treadle.agent.harnesses import saved
 from treadle.contracts.budget import Spend
-from treadle.contracts.errors import Unavailable
+from treadle.contracts.errors import StorageFailed, Unavailable
 from treadle.contracts.records import changed
 from treadle.contracts.turns import (
     Approved,
@@ -111,6 +111,33 @@ async def test_what_is_told_from_the_log_fits_the_window(rig):
     last = rig.requests[-1]
     assert TASK in task_of(last) and "removed to save room" in task_of(last)
     assert "9400" in last.tool_results[-2] and len(json.dumps(last.body["messages"])) < 16_000
+
+
+@pytest.mark.parametrize("on_disk", [True, False])
+@pytest.mark.parametrize("fatal", range(1, 7))
+async def test_a_crash_at_any_save_repeats_no_command(rig, fatal, on_disk):
+    def respond(request):
+        concern = call("raise_concern", kind="ops", text="Odd.")
+        first = [shell(request, "echo a >> log"), concern, shell(request, "echo b >> log")]
+        return [first, shell(request, "echo c >> log"), DONE][request.replies]
+
+    async def save_or_fail():
+        try:
+            await save()
+        except Crash:
+            raise StorageFailed from None
+
+    save, rig.log.save = rig.log.save, save_or_fail
+    rig.use("small").server.respond, rig.log.crashes = respond, {fatal: on_disk}
+    with pytest.raises(StorageFailed):
+        await rig.run()
+    rig.log.restart()
+    assert await rig.run() == COMPLETED
+    a, recorded, b, c = rig.requests[-1].tool_results
+    ran = (rig.root / "log").read_text().split()
+    assert recorded == "Recorded." and ran == sorted(set(ran))
+    for name, result in zip("abc", (a, b, c), strict=True):
+        assert "outcome is unknown" in result or (name in ran and result == "No output.")
 
 
 async def test_a_subagents_calls_are_checked_and_paid_for_like_any_other(rig):

@@ -64,6 +64,7 @@ def test_a_missing_harness_is_reported_before_the_run_and_by_the_doctor(treadle)
         ("codx", None, 'No harness is called "codx". Did you mean "codex"?'),
         ("copilot", None, "Run: python -m copilot download-runtime"),
         ("mine", {}, "harnesses.mine: needs a command"),
+        ("mine", {"command": ("sh -c x",)}, "Write a list"),
         ("mine", {"command": ("./agent",)}, "there is no program ./agent"),
         ("mine", {"command": ("sh",), "subscription": True}, "needs `login`"),
         ("mine", {"command": ("sh",), "login": "TOKEN"}, "need: subscription = true"),

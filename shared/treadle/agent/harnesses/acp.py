@@ -188,6 +188,10 @@ class _Agent:
                     self._id = conversation
             if not (restored := bool(self._id)):
                 self._id = (await agent.new_session(cwd=root, mcp_servers=servers)).session_id
+            if self._can.title and not restored:  # or it spends a model call on making one
+                with suppress(acp.RequestError):
+                    task = self._overseer.turn.agent.task
+                    await agent.set_session_title(session_id=self._id, title=task)
             if mode := self._overseer.harness.mode:
                 await agent.set_session_mode(session_id=self._id, mode_id=mode)
         return self._id, restored

@@ -10,7 +10,14 @@ from secrets import token_hex
 from types import SimpleNamespace
 from typing import Any
 
-from copilot import CopilotClient, CopilotSession, PermissionHandler, RuntimeConnection
+from copilot import (
+    CopilotClient,
+    CopilotSession,
+    ModelCapabilitiesOverride,
+    ModelSupportsOverride,
+    PermissionHandler,
+    RuntimeConnection,
+)
 from copilot import session_events as events
 
 from treadle.agent.harnesses.driver import Driver
@@ -124,6 +131,8 @@ class _Runtime:
             if url := overseer.harness.env.get("COPILOT_PROVIDER_BASE_URL"):
                 options["provider"] = {"type": "openai", "base_url": url}
         else:
+            sees = ModelSupportsOverride(vision=overseer.turn.agent.model.images)
+            options["model_capabilities"] = ModelCapabilitiesOverride(supports=sees)
             options["provider"] = {
                 "type": "openai",
                 "base_url": f"{self._url}/v1",

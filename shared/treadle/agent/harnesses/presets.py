@@ -62,7 +62,6 @@ PRESETS = {
                 "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
                 # It would end its turn to wait for one.
                 "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
-                "CLAUDE_CODE_DISABLE_TERMINAL_TITLE": "1",  # which costs a model call
                 "ENABLE_TOOL_SEARCH": "false",
                 "ANTHROPIC_MODEL": "{model}",
             },
@@ -138,6 +137,8 @@ def choose(name: str, settings: Mapping[str, HarnessSettings]) -> HarnessChoice:
     command, login = own.command or base.command, own.login or base.login
     if not command or not command[0].strip():
         raise BadInput(f'{place}: needs a command, such as: command = ["my-agent", "--acp"]')
+    if len(command) == 1 and " " in command[0] and not command[0].startswith(("/", "~/")):
+        raise BadInput(f'{place}.command: no shell reads it. Write a list: ["my-agent", "--acp"]')
     if own.subscription and not login:
         raise BadInput(f"{place}: a subscription needs `login`, the variable with its token.")
     if not own.subscription and (own.login or own.allow_hosts):
