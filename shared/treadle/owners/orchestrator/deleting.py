@@ -46,7 +46,7 @@ class RunDeletion:
             )
         if dry_run:
             return 0
-        listings = catalogue.listings(head.project, run, head.created)
+        listings = catalogue.listings(run, head.created)
         elsewhere = [
             *(Span(OWNER, catalogue.partition_of(head.project), id) for id in listings),
             Span(OWNER, open_runs.partition_of(head.project), f"{run}:"),
