@@ -89,7 +89,8 @@ async def test_a_folder_is_closed_to_other_projects_while_one_has_it(rig, repo):
     name = partial(rig.configure, owner, second)
     (repo.parent / "alias").symlink_to(repo)
     absent = await refusal(name(repository=f"{repo}-absent"))
-    for path in str(repo), f"{repo.parent}/alias":
+    git(repo, "worktree", "add", "--quiet", linked := f"{repo.parent}/linked")
+    for path in str(repo), f"{repo.parent}/alias", linked:
         assert await refusal(name(repository=path)) == absent
         assert "may use" in await refusal(rig.start(owner, second, repo=path))
 
@@ -97,6 +98,8 @@ async def test_a_folder_is_closed_to_other_projects_while_one_has_it(rig, repo):
     await name(repository=str(repo), setup=":")
     assert (await rig.at_rest(await rig.start(owner, second))).path == str(repo)
     await name()
+    assert await refusal(name(repository=str(repo))) == absent
+    await rig.configure(rig.admin, first, repository=linked)
     assert await refusal(name(repository=str(repo))) == absent
     await rig.configure(rig.admin, first)
     await name(repository=str(repo))

@@ -108,6 +108,9 @@ class Sites(Protocol):
         `vouched` by a platform admin, it is allowed when the operator lists no repositories.
         """
 
+    async def git_folder(self, path: str) -> str:
+        """What all the worktrees of its repository share. `path` itself if it is no repository."""
+
     def remote(self, project: str, url: str) -> str:
         """What SourceControl calls a project's allowed URL. BadInput if URLs do not work here."""
 

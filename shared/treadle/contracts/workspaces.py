@@ -191,6 +191,7 @@ class Workspaces(Protocol):
         """Commit its files on `spec.base`, durably, and keep that commit on `branch`.
 
         Returns `spec.base`, and keeps no branch, if nothing differs. None without git.
+        To change its files after this, `prepare` or `reopen` it again.
         """
 
     async def check(self, spec: WorkspaceSpec, commands: Sequence[str]) -> list[CheckResult]:

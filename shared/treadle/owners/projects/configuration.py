@@ -37,7 +37,7 @@ class Configurations:
         self, store: Store, roles: Roles, platform: Platform, clock: Callable[[], float]
     ) -> None:
         self._store, self._roles, self._platform, self._clock = store, roles, platform, clock
-        self._claims = Claims(store, roles, self._repository)
+        self._claims = Claims(store, roles, platform.sites, self._repository)
         # Called before the commit, so that an index of configurations never lacks one.
         self.on_configuring: list[Callable[[str, Configuration], Awaitable[None]]] = []
         self.operations = [

@@ -40,6 +40,13 @@ class LocalSites:
             raise BadInput('Give a full path, which starts with "/", or a URL.')
         return await asyncio.to_thread(self._top_folder, os.path.normpath(path))
 
+    async def git_folder(self, path: str) -> str:
+        try:
+            found = await asyncio.to_thread(run_git, path, "rev-parse", "--git-common-dir")
+        except WorkFailed:
+            return path
+        return os.path.realpath(os.path.join(path, found))
+
     async def pin(self, repository: str) -> str:
         """Its git folder, and a commit that an unrelated repository in its place would lack."""
         head = await asyncio.to_thread(run_git, repository, "rev-parse", "HEAD")
