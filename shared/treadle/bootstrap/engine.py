@@ -1,7 +1,7 @@
 """The owners that run a graph, on any platform."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
@@ -48,6 +48,7 @@ class Ports:
     holding: Holding = nullcontext
     machines: Machines | None = None
     environ: Mapping[str, str] | None = None  # if agents run on this machine
+    hidden: Sequence[str] = ()  # the operator's secrets, which no export may hold
 
 
 class Engine:

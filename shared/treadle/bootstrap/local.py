@@ -39,7 +39,8 @@ class LocalEngine:
     handlers: Mapping[Operation[Any, Any], Handler]
 
     async def call(self, caller: Caller, operation: Operation[In, Out], request: In) -> Out:
-        handler = self.handlers.get(operation) or self._rare_handlers()[operation]
+        handler = self.handlers.get(operation) or self._rare_handlers().get(operation)
+        handler = handler or self._storage_handlers()[operation]
         answer = await handler(caller, request)
         await self.database.flush()  # no answer tells of what a crash could still take back
         return cast(Out, answer)
@@ -54,6 +55,12 @@ class LocalEngine:
         orchestrator, journal = self.engine.orchestrator, self.engine.journal
         sessions = *orchestrator.session_operations(), *journal.session_operations()
         return dict([*orchestrator.goal_operations(), *sessions])
+
+    def _storage_handlers(self) -> Mapping[Operation[Any, Any], Handler]:
+        from treadle.bootstrap.exporting import export_operations
+        from treadle.bootstrap.retention import Retention
+
+        return dict([*export_operations(self.engine), *Retention(self, only_task=True).operations])
 
 
 @cache
@@ -106,6 +113,7 @@ async def local_engine(
                 volumes=LocalVolumes(home, workspaces),
                 holding=bus.holding,
                 environ=environ,
+                hidden=_secrets(environ),
             )
         )
 

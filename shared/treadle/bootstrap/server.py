@@ -10,6 +10,7 @@ from treadle.bootstrap.assistant import wire_assistant
 from treadle.bootstrap.chat import WiredChat
 from treadle.bootstrap.local import LocalEngine, local_engine
 from treadle.bootstrap.queues import WiredQueues
+from treadle.bootstrap.retention import Retention
 from treadle.bootstrap.schedules import WiredSchedules
 from treadle.bootstrap.service import WiredService, build_service
 from treadle.contracts.api import LOCAL_PROJECT
@@ -72,7 +73,8 @@ async def local_service(
         spools, dead = LocalQueues(engine.home), LocalDeadLetters(engine.database, host.attend)
         queues = WiredQueues(engine.engine, service, spools, dead)
         duties: list[Duty] = [engine.engine.environment.keep_sweeping]
-        duties.append(service.forge.keep_polling)
+        service.add((retention := Retention(engine)).operations)
+        duties += service.forge.keep_polling, retention.keep_applying
         if settings.channels:
             duties.append(partial(door.keep_open, engine.bus.holding))
         duties.append(partial(schedules.keep_time, engine.home))

@@ -69,6 +69,13 @@ class ScheduleSettings(Spec, frozen=True):
     firings_per_day: Count = 300  # for each person
 
 
+class RetentionSettings(Spec, frozen=True):
+    """What a server deletes unasked. The default keeps everything."""
+
+    run_days: Amount | None = None  # after a run has ended
+    conversation_days: Amount | None = None  # after its last message
+
+
 class UnattendedPolicy(Spec, frozen=True):
     """What a goal may decide with nobody there to confirm it."""
 
@@ -110,6 +117,7 @@ class Settings(RepositorySettings, frozen=True):
     server: ServerSettings = ServerSettings()
     assistant: AssistantSettings = AssistantSettings()
     schedules: ScheduleSettings = ScheduleSettings()
+    retention: RetentionSettings = RetentionSettings()
     web: WebSettings = WebSettings()
     channels: Mapping[str, ChannelEntry] = {}  # by name
     unattended: UnattendedPolicy | None = None

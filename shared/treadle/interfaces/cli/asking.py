@@ -14,6 +14,7 @@ from treadle.contracts.errors import BadInput, Conflict
 from treadle.contracts.operations import GET_RUN
 from treadle.graphs.files import read_text
 from treadle.interfaces.cli import options
+from treadle.interfaces.cli.archiving import save_archive
 from treadle.interfaces.cli.connection import Connection, connected
 from treadle.interfaces.cli.describing import next_steps
 from treadle.interfaces.cli.driving import at_terminal, conclude, drive
@@ -98,11 +99,16 @@ def edit(gate: str, file: Path | None, as_json: bool) -> None:
 
 @click.command()
 @options.run
+@click.option("--archive", metavar="FILE", type=options.PATH, help="Save the run as a .tar.gz.")
+@click.option("--replace", is_flag=True, help="Replace FILE if it exists.")
 @options.connecting
-def export(run: str | None, as_json: bool) -> None:
-    """Print a goal's plan as a graph file."""
+def export(run: str | None, archive: Path | None, replace: bool, as_json: bool) -> None:
+    """Print a goal's plan as a graph file, or save the whole of any run as an archive."""
 
     async def command(connection: Connection) -> None:
+        if archive:
+            await save_archive(connection, await connection.find(run), archive, replace, as_json)
+            return
         exported = await connection.call(ops.EXPORT_PLAN, run_id=await connection.find(run))
         if as_json:
             show_json(exported)

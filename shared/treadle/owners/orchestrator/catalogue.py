@@ -11,8 +11,13 @@ class Listing(Record, frozen=True):
     run: str
 
 
-def _partition(project: str) -> str:
+def partition_of(project: str) -> str:
     return "catalogue" if project == LOCAL_PROJECT else f"catalogue:{project}"
+
+
+def listings(run: str, created: float) -> tuple[str, str]:
+    age = END_OF_TIME_MICROSECONDS - int(created * 1e6)
+    return f"id:{run}", f"age:{age:016}:{run}"
 
 
 class Catalogue:
@@ -21,8 +26,7 @@ class Catalogue:
 
     async def add(self, project: str, run: str, created: float) -> None:
         """Before the run exists, so that no run is ever missing here. Readers skip the reverse."""
-        age = END_OF_TIME_MICROSECONDS - int(created * 1e6)
-        partition, ids = _partition(project), (f"id:{run}", f"age:{age:016}:{run}")
+        partition, ids = partition_of(project), listings(run, created)
 
         async def attempt() -> None:
             if not await self._store.get(partition, ids[0], Listing):  # a repeat lists it once
@@ -36,7 +40,7 @@ class Catalogue:
         """Run ids, the next cursor, and whether there are more."""
         index = f"id:{prefix}" if prefix else "age:"
         found = await self._store.scan(
-            _partition(project), index, Listing, after=cursor, limit=limit + 1
+            partition_of(project), index, Listing, after=cursor, limit=limit + 1
         )
         page = found[:limit]
         return [row.value.run for row in page], page[-1].id if page else cursor, len(found) > limit

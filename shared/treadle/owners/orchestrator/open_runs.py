@@ -17,7 +17,7 @@ class Marker(Record, frozen=True):
     version: int
 
 
-def _partition(project: str) -> str:
+def partition_of(project: str) -> str:
     return f"open:{project}"
 
 
@@ -28,11 +28,11 @@ class OpenRuns:
     async def opening(self, head: RunHead) -> None:
         """Before `head` is committed."""
         marker = Put(f"{head.id}:{head.version}", Marker(head.id, head.version))
-        await self._store.commit(_partition(head.project), [marker])
+        await self._store.commit(partition_of(head.project), [marker])
 
     async def ended(self, head: RunHead) -> None:
         """After `head` is committed. What a crash or a failure leaves, a reader clears."""
-        partition = _partition(head.project)
+        partition = partition_of(head.project)
         with suppress(TreadleError):
             for row in await self._store.scan(partition, f"{head.id}:", Marker):
                 if row.value.version <= head.version:
@@ -41,6 +41,8 @@ class OpenRuns:
     async def page(self, project: str, cursor: str, limit: int) -> tuple[list[str], str, bool]:
         """The ids of runs that may be open, the next cursor, and whether there are more."""
         after = f"{cursor}:~" if cursor else ""  # past every marker of that run
-        rows = await self._store.scan(_partition(project), "", Marker, after=after, limit=limit + 1)
+        rows = await self._store.scan(
+            partition_of(project), "", Marker, after=after, limit=limit + 1
+        )
         runs = list(dict.fromkeys(row.value.run for row in rows[:limit]))
         return runs, runs[-1] if runs else cursor, len(rows) > limit

@@ -59,8 +59,8 @@ class Runs:
     async def create(self, head: RunHead, plan: Plan, rule: Callable[[Decision], None]) -> None:
         """Does nothing if a repeat of the same request has made the run."""
         async with self._held(head.id) as cached:
-            if not cached.state:
-                state = RunState(plan, head)
+            if not (cached.state and await self.head(head.id)):  # it may have been deleted
+                state, cached.state, cached.etag = RunState(plan, head), None, None
                 with suppress(StaleWrite):
                     await self._apply(cached, state, rule)
                     cached.state = state

@@ -18,7 +18,7 @@ REMEMBERED_RUNS = 10_000
 class Authority:
     def __init__(self, roles: Roles, project_of: Callable[[str], Awaitable[str | None]]) -> None:
         self._roles, self._project_of = roles, project_of
-        self._projects: dict[str, str] = {}  # by run: a run is never moved or deleted
+        self._projects: dict[str, str] = {}  # by run: a run is never moved
 
     async def check(
         self, caller: Caller, operation: Operation[Any, Any], request: Any

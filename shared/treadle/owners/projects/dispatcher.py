@@ -11,6 +11,7 @@ from treadle.contracts.errors import NotFound, Overloaded, TreadleError
 from treadle.contracts.hooks import Hook, HookReply, HookRequest
 from treadle.contracts.operations import GET_RUN, RunOptions, RunRef
 from treadle.contracts.projects import ProjectRef, RunHost
+from treadle.contracts.storage import DELETE_RUN
 from treadle.contracts.store import Store
 from treadle.owners.projects.authority import Authority
 from treadle.owners.projects.documents import TENANTS, Mark
@@ -31,10 +32,11 @@ class Dispatcher:
         authenticate: Callable[[str, str | None], Awaitable[Caller]],
         host: RunHost,
         max_active_runs: int,
+        clock: Callable[[], float],
     ) -> None:
         self._store, self._authority, self._authenticate = store, authority, authenticate
         self._host, self._max_active_runs = host, max_active_runs
-        self._receipts = Receipts(store)
+        self._receipts = Receipts(store, clock)
         self._handlers: dict[Operation[Any, Any], Handler] = {}
         self._declared: set[str] = set()  # their names and routes
         self.hooks: dict[str, Hook] = {}  # by kind
@@ -163,7 +165,9 @@ class Dispatcher:
             if run is None:  # a run's changes are announced by its journal
                 project = getattr(request, "project_id", None)
                 self._announce(ProjectRef(project) if project else None)
-            if run := getattr(answer, "run_id", None) if operation.accepts else run:
+            if operation is DELETE_RUN:  # and nothing is left to drive
+                self.notify(run)
+            elif run := getattr(answer, "run_id", None) if operation.accepts else run:
                 await self._host.attend(run)
         finally:
             self._starting.discard(place)

@@ -92,7 +92,11 @@ class Work:
                 case standing:
                     return rules.settle(schedule, firing, "succeeded" if standing else "cancelled")
         reader = Caller(schedule.caller.principal, frozenset({"read"}))
-        run = await self.service.call(reader, GET_RUN, RunRef(firing.run))
+        try:
+            run = await self.service.call(reader, GET_RUN, RunRef(firing.run))
+        except NotFound:
+            gone = f"Run {firing.run} was deleted before its result was noted."
+            return rules.settle(schedule, firing, "cancelled", gone)
         if run.status == "running" or run.status == "waiting":
             return schedule
         errors = [
