@@ -7,7 +7,14 @@ from hashlib import sha256
 from typing import Any, Literal, Protocol
 
 from treadle.contracts.budget import Spend
-from treadle.contracts.errors import BadInput, StaleWrite, StorageFailed, WorkFailed, is_disk_full
+from treadle.contracts.errors import (
+    BadInput,
+    PartlyCommitted,
+    StaleWrite,
+    StorageFailed,
+    WorkFailed,
+    is_disk_full,
+)
 from treadle.contracts.graph import TaggedPath
 from treadle.contracts.harnesses import HarnessChoice
 from treadle.contracts.models import Listener, ModelChoice, Reply, Tokens, ToolResult, ToolSpec
@@ -197,6 +204,7 @@ class Failed(Outcome, frozen=True):
     reason: str
     traceback: str | None = None  # only for an internal error
     retryable: bool = True
+    mendable: bool = False  # some changes were refused, which the same agent can put right
 
 
 def failure_of(error: Exception) -> Failed:
@@ -204,7 +212,7 @@ def failure_of(error: Exception) -> Failed:
     if isinstance(error, StaleWrite | StorageFailed) or is_disk_full(error):
         raise error
     if isinstance(error, WorkFailed | BadInput):
-        return Failed(clip(str(error), REASON_BYTES))
+        return Failed(clip(str(error), REASON_BYTES), mendable=isinstance(error, PartlyCommitted))
     reason = f"Internal error: {type(error).__name__}: {error}"
     trace = "".join(traceback.format_exception(error))
     return Failed(clip(reason, REASON_BYTES), clip(trace, REASON_BYTES))
