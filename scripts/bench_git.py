@@ -3,8 +3,8 @@
 Treadle's time is that of a whole `treadle run` with an instant model on loopback, from start-up to
 the landing on the checked-out branch and the deletion of its workspaces. Git's is that of
 `worktree add`, `add`, `commit` and `merge` alone: `worktree remove` is not counted. They take
-turns, each on a fresh copy of one repository, and must end with the same files.
-Exits with 1 if Treadle takes over half of git's time in the `usual` shape.
+turns, each on a fresh copy of one repository, and must end with the same files. TMPDIR picks
+the disk. Exits with 1 if Treadle takes over half of git's time in the `usual` shape.
 """
 
 import argparse
@@ -24,13 +24,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 from typing import NamedTuple
 
 from aiohttp import web
 
 TARGET = 0.5
 MODES = {"chain": 1, "parallel": 4}  # tasks at once
+MOST_WORKTREES = 8  # then the clock stops while they are removed
 
 
 class Shape(NamedTuple):
@@ -38,6 +39,7 @@ class Shape(NamedTuple):
     in_a_folder: int = 20
     fan_out: int = 16  # folders in a folder
     edited: int = 1  # by each task, which adds as many
+    attributes: str = ""
 
     def path(self, number: int) -> str:
         folder, names = number // self.in_a_folder, [f"file_{number}.py"]
@@ -61,6 +63,7 @@ SHAPES = {
     "deep": Shape(in_a_folder=3, fan_out=2),
     "flat": Shape(in_a_folder=5_000),
     "busy": Shape(edited=50),
+    "attributes": Shape(attributes="* text=auto\n*.bin filter=lfs -text\n"),
 }
 
 
@@ -79,8 +82,9 @@ def environment(home: Path) -> dict[str, str]:
     return {"PATH": os.environ["PATH"], "HOME": str(home)}
 
 
-def git(folder: Path, *args: str | Path) -> bytes:
-    return subprocess.check_output(["git", "-C", folder, *args], env=environment(folder.parent))
+def git(folder: Path, *args: str | Path, stdin: str = "") -> str:
+    command = ["git", "-C", str(folder), *map(str, args)]
+    return subprocess.check_output(command, env=environment(folder.parent), input=stdin, text=True)
 
 
 def write(folder: Path, files: dict[str, str]) -> None:
@@ -90,19 +94,31 @@ def write(folder: Path, files: dict[str, str]) -> None:
 
 
 def make_repository(repo: Path, shape: Shape) -> None:
-    write(repo, {shape.path(n): source_text(str(n)) for n in range(shape.files)})
-    write(repo, {".gitignore": "*.log\nbuild/\n"})
+    files = {shape.path(n): source_text(str(n)) for n in range(shape.files)}
+    files |= {".gitignore": "*.log\nbuild/\n", ".gitattributes": shape.attributes}
+    script = "commit refs/heads/main\ncommitter Bench <bench@example.com> 0 +0000\ndata 0\n"
+    script += "".join(
+        f"M 100644 inline {path}\ndata {len(text)}\n{text}\n"
+        for path, text in files.items()
+        if text
+    )
+    repo.mkdir()
     git(repo, "init", "-q", "-b", "main")
     for setting in ("user.name Bench", "user.email bench@example.com", "gc.auto 0"):
         git(repo, "config", *setting.split())
-    git(repo, "add", "-A")
-    git(repo, "commit", "-qm", "Start")
-    git(repo, "gc", "-q")
+    git(repo, "fast-import", "--quiet", "--depth=0", stdin=script)
 
 
 def fresh_copy(original: Path, folder: Path) -> Path:
-    repo = Path(shutil.copytree(original, folder / "repo"))
-    git(repo, "update-index", "--refresh")
+    """The files of an earlier copy are reused, as deleting them is slow on some disks."""
+    repo = folder / "repo"
+    shutil.rmtree(repo / ".git", ignore_errors=True)
+    shutil.copytree(original / ".git", repo / ".git")
+    for command in ("reset -q", "checkout -q .", "clean -qfd"):
+        git(repo, *command.split())
+    time.sleep(1)  # git reads again every file that is as young as its index
+    git(repo, "update-index", "--refresh", "--force-write-index")
+    os.sync()
     return repo
 
 
@@ -129,9 +145,12 @@ def with_git(repo: Path, shape: Shape, tasks: int, at_once: int) -> Cost:
             git(repo, "merge", "-q", "--no-edit", tree.name)
         return tree
 
-    with timed(costs), ThreadPoolExecutor(at_once) as pool:
-        list(pool.map(perform, range(tasks)))
-    return costs[0]
+    for first in range(0, tasks, MOST_WORKTREES):
+        with timed(costs), ThreadPoolExecutor(at_once) as pool:
+            trees = list(pool.map(perform, range(tasks)[first : first + MOST_WORKTREES]))
+        for tree in trees:
+            git(repo, "worktree", "remove", "--force", tree)
+    return Cost(sum(it.wall for it in costs), sum(it.cpu for it in costs))
 
 
 def with_treadle(repo: Path, shape: str, tasks: int, at_once: int, url: str) -> Cost:
@@ -150,6 +169,7 @@ def with_treadle(repo: Path, shape: str, tasks: int, at_once: int, url: str) -> 
     graph.write_text(json.dumps(terms | {"tasks": listed}))
     command = [sys.executable, "-m", "treadle", "run", str(graph), "--json"]
     env = environment(repo.parent) | {"TREADLE_MODEL": "openai:instant", "OPENAI_BASE_URL": url}
+    env["TREADLE_HOME"] = mkdtemp(dir=repo.parent)
     with timed(costs):
         done = subprocess.run(command, cwd=repo, env=env, capture_output=True, text=True)
     if done.returncode:
@@ -174,17 +194,14 @@ async def reply(request: web.Request) -> web.Response:
 
 def compare(original: Path, shape: str, mode: str, tasks: int, rounds: int, url: str) -> float:
     ours, theirs, at_once = [], [], MODES[mode]
-    for turn in range(rounds):
-        folder = original.with_name(f"{shape}-{mode}-{turn}")
-        one, other = (fresh_copy(original, folder / name) for name in ("treadle", "git"))
-        os.sync()
+    for _ in range(rounds):
+        one = fresh_copy(original, original.with_name(f"{shape}-treadle"))
         ours.append(with_treadle(one, shape, tasks, at_once, url))
-        os.sync()
+        other = fresh_copy(original, original.with_name(f"{shape}-git"))
         theirs.append(with_git(other, SHAPES[shape], tasks, at_once))
         same = git(one, "rev-parse", "main^{tree}") == git(other, "rev-parse", "main^{tree}")
         if not same or git(one, "status", "--porcelain"):
             sys.exit(f"Treadle and git ended with different files: {shape}, {mode}.")
-        shutil.rmtree(folder)
     ratios = []
     for name, *sides in zip(
         Cost._fields, zip(*ours, strict=True), zip(*theirs, strict=True), strict=True

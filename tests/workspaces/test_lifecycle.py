@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.support.repos import commit_files, write_files
+from tests.support.repos import commit_files, commit_on, write_files
 from treadle.contracts.errors import WorkFailed, is_disk_full
 from treadle.platforms.local.workspaces import disk
 from treadle.platforms.local.workspaces.pool import MOST_SPARES
@@ -195,3 +195,50 @@ async def test_a_cancelled_call_waits_for_its_thread():
     go.set()
     with pytest.raises(asyncio.CancelledError):
         await call
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+async def test_edits_after_a_snapshot_never_reach_the_next_agent(bench, elsewhere):
+    bench.start({"a": "1", "b": "1"})
+    pristine, first = files(await bench.prepare()), bench.spaces
+    await bench.snapshot()
+    if elsewhere:
+        bench.restart()
+        await bench.prepare()
+    else:
+        bench.spaces.reopen(bench.current)
+    write_files(bench.root, {"a": "2", "b": None, "new/c": ""})
+    bench.spaces = first
+    await bench.release()
+    assert files(await bench.prepare("next")) == pristine
+
+
+async def test_a_task_walks_its_tree_once_and_waits_for_a_spare(bench, monkeypatch):
+    bench.start({"a": "1", "d/b": "2"})
+    root, walked, walk = await bench.prepare(), [], disk.walk
+    monkeypatch.setattr(disk, "walk", lambda top, *rest: walked.append(top) or walk(top, *rest))
+    write_files(root, {"a": "2", "d/c": "3"})
+    following = bench.spec("next", base=await bench.snapshot())
+    _, workspace = await asyncio.gather(bench.release(), bench.spaces.prepare(following))
+    assert workspace.place.root == str(root)
+    assert walked.count(bytes(root)) == 1
+    assert (root / "d/c").read_text() == "3"
+
+
+async def test_a_spare_follows_each_kind_of_change_as_a_new_tree_would(bench):
+    bench.start({"a/b/c": "1", "f": "1", "x": "1"}, copy_files=("*.env",))
+    write_files(bench.repo, {"a.env": "copied"})
+    head = bench.git("rev-parse", "HEAD")
+    await bench.prepare()
+    steps = [
+        {"a/b/c": None, "a": Path("f"), "x": ("100755", "1"), "a.env": "tracked"},
+        {"f": None, "f/g/h": "2", "a.env": None, "deep/module": ("160000", head)},
+        {"deep/module": None, "f/g/h": None},
+    ]
+    for number, changes in enumerate(steps):
+        head = commit_on(bench.repo, head, changes)
+        await bench.release()
+        reused = await bench.prepare(base=head)
+        new = await bench.spaces.prepare(bench.spec(f"new{number}", base=head))
+        assert files(reused) == files(Path(new.place.root))
+        assert await bench.committed() == {}

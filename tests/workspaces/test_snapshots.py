@@ -79,6 +79,9 @@ async def test_odd_names_survive_both_ways(bench):
     assert set(bench.changes(commit)) == set(odd)
     root = await bench.prepare("other", start=commit)
     assert all((root / name).read_text() == "x" for name in odd)
+    await bench.prepare("other", base=commit)
+    write_files(root, dict.fromkeys(odd, "edited"))
+    assert await bench.committed() == dict.fromkeys(odd, "M")
 
 
 @pytest.mark.parametrize("by_attribute", [True, False])
@@ -217,3 +220,18 @@ async def test_a_lock_file_follows_the_manifest_that_an_agent_edited(bench, user
     write_files(root, dict.fromkeys(manifests[::2], '{"dependencies": {}}'))
     assert await bench.committed() == dict.fromkeys([*manifests[::2], locks[0]], "M")
     assert bench.git("show", f"kept:{locks[0]}") == "{}install --package-lock-only"
+
+
+@pytest.mark.parametrize(
+    "file", ["repo/d/.gitattributes", "repo/.git/info/attributes", "user/.config/git/attributes"]
+)
+async def test_every_kind_of_attribute_file_holds(bench, file):
+    bench.start({"d/e/legacy.txt": "1\r\n"})
+    write_files(bench.folder, {file: "*.key filter=crypt\n*.txt text=auto\n"})
+    bench.git("add", "--ignore-removal", ":!*.txt")
+    commit_files(bench.repo, {})
+    edits = dict.fromkeys(["d/e/a.key", "d/e/new.txt", "d/e/legacy.txt"], "2\r\n")
+    write_files(await bench.prepare(), edits)
+    with pytest.raises(WorkFailed, match=r'a\.key needs the git filter "crypt"'):
+        await bench.snapshot()
+    assert bench.git("show", "kept:d/e/new.txt", "kept:d/e/legacy.txt") == "2\n2\r"
