@@ -62,10 +62,19 @@ async def test_a_program_that_is_no_harness_fails(rig, name, script, words):
 
 
 async def test_one_that_hangs_fails_and_one_that_only_misses_its_end_completes(rig):
-    rig.use("small", small_agent("hang", quiet_seconds=3)).script(WORK)
+    def impatiently(reply):
+        """Only once it has started, which may take long on a busy machine."""
+
+        def respond(request):
+            msgspec.structs.force_setattr(rig.harness, "quiet_seconds", 0.2)
+            return reply(request)
+
+        return respond
+
+    rig.use("small", small_agent("hang")).script(impatiently(WORK))
     outcome = await rig.run(command_seconds=0.1)
-    assert isinstance(outcome, Failed) and "no sign of life for 3.1 seconds" in outcome.reason
-    rig.use("small", small_agent("mute", quiet_seconds=3)).script(DONE)
+    assert isinstance(outcome, Failed) and "no sign of life for 0.3 seconds" in outcome.reason
+    rig.use("small", small_agent("mute")).script(impatiently(lambda request: DONE))
     assert await rig.run() == COMPLETED
 
 

@@ -12,7 +12,9 @@ from treadle.contracts.workspaces import Process
 
 T = TypeVar("T")
 CLOSING_SECONDS = 10
-EXIT_SECONDS = 1  # its output closes a moment before its status is known
+EXIT_SECONDS = 5  # its output closes a moment before its status is known
+LAST_WORDS_SECONDS = 0.1
+LOOK_SECONDS = 1  # what it is allowed changes with each step
 
 
 class Halted(Exception):
@@ -47,13 +49,12 @@ class Watch:
                         f"(harnesses.{overseer.harness.name}.quiet_seconds"
                         f"{', and limits.command_seconds' if overseer.running else ''})"
                     )
-                # What is allowed shrinks when a tool's result comes in.
-                timeout = min(patience, overseer.harness.quiet_seconds)
+                timeout = min(patience, LOOK_SECONDS)
                 await asyncio.wait(ends, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
             if overseer.halt.done():
                 raise overseer.halt.result() or Halted
             if not task.done():  # its last words may still be in the pipe
-                await asyncio.wait([task], timeout=EXIT_SECONDS / 10)
+                await asyncio.wait([task], timeout=LAST_WORDS_SECONDS)
             if not task.done():
                 raise Ended
             return task.result()
