@@ -105,7 +105,8 @@ async def test_a_forged_button_does_nothing(team, slack, alice):
     post = await offered(team)
     elsewhere = slack.click(post, post.buttons["Approve"], slack.alice)
     elsewhere.payload["channel"]["id"] = "COTHER"
-    made_up = [slack.click(post, it, slack.alice) for it in (f"approve:{'0' * 32}", "a/../#", "")]
+    values = post.buttons["Approve"][:-32] + "0" * 32, "a/../#", ""
+    made_up = [slack.click(post, it, slack.alice) for it in values]
     for press in elsewhere, *made_up:
         assert "not one that I offered" in (await team.posts_after(slack.deliver(press)))[0].text
     assert await status(team) == "waiting"

@@ -19,8 +19,8 @@ from treadle.owners.channels.door.pairings import Pairing
 
 LONGEST_GATE = 12_000  # characters; nobody reads more in a chat before pressing
 TIDY_SECONDS = 2  # the platform waits three for its acknowledgement
-VALUE = re.compile("(approve|reject):([0-9a-f]{32})")
-NOT_OURS = "This button is not one that I offered here."
+VALUE = re.compile("(approve|reject):([0-9a-f]{12}):([0-9a-f]{32})")
+NOT_OURS = "This button is not one that I offered here, or its run has been deleted."
 
 
 class Offer(Record, frozen=True):
@@ -46,7 +46,8 @@ class Offers:
         project, gate = await self._find(asker, id)
         if not gate:
             return None
-        link = f"{self._url}/console/runs/{id.partition('-')[0]}"
+        run = id.partition("-")[0]
+        link = f"{self._url}/console/runs/{run}"
         report = inert(gate_report(gate), keep="\n\t")
         if len(report) > LONGEST_GATE:
             return f"Gate {id} is too long to decide here. Read it at {link}", []
@@ -58,15 +59,15 @@ class Offers:
         channel = delivery.origin.address.channel
         offer = Offer(id, digest(gate), channel, room, delivery.origin, project)
         key = digest(delivery.run, delivery.number, room)
-        await self._store.commit(f"offer:{key}", [Put("offer", offer)])
-        approve = Button("Approve", f"approve:{key}", "primary")
-        return shown, [approve, Button("Reject", f"reject:{key}", "danger")]
+        await self._store.commit(_partition(run), [Put(key, offer)])
+        approve = Button("Approve", f"approve:{run}:{key}", "primary")
+        return shown, [approve, Button("Reject", f"reject:{run}:{key}", "danger")]
 
     async def press(self, channel: Channel, pairing: Pairing, pressed: Pressed, who: str) -> None:
         """Raises what the presser is to be told."""
         if not (value := VALUE.fullmatch(pressed.value)):
             raise NotFound(NOT_OURS)
-        stored = await self._store.get(f"offer:{value[2]}", "offer", Offer)
+        stored = await self._store.get(_partition(value[2]), value[3], Offer)
         here = pairing.channel, pressed.place.room
         if not stored or (stored.value.channel, stored.value.room) != here:
             raise NotFound(NOT_OURS)
@@ -93,6 +94,11 @@ class Offers:
     async def _find(self, caller: Caller, id: str) -> tuple[str, Gate | None]:
         run = await self._service.call(caller, ops.GET_RUN, ops.RunRef(id.partition("-")[0]))
         return run.project_id, next((gate for gate in run.gates if gate.id == id), None)
+
+
+def _partition(run: str) -> str:
+    """Named after the run, so that it is deleted with it."""
+    return f"{run}:offers"
 
 
 async def _tidy(channel: Channel, pressed: Pressed) -> None:
