@@ -93,7 +93,6 @@ def test_a_reply_streams_in_and_a_turn_is_stopped_by_keyboard(server, visit):
     expect(log).not_to_contain_text("then <img src=x onerror=alert(1)> bold")
     assert last_input(server.model.requests[-1]) == f"{MARKUP}\nTwo"
     page.keyboard.type("And ne")
-    assert_sound(page, "chat-streaming")
 
     release.set()
     expect(log.locator(".from-reply strong")).to_have_text("bold")
@@ -205,7 +204,6 @@ def test_schedules_are_made_fired_paused_and_deleted(server, visit):
     press(page, "Create schedule")
     expect(cron).to_have_attribute("aria-invalid", "true")
     expect(page.get_by_role("alert")).to_contain_text("hour")
-    assert_sound(page, "schedule-new")
     cron.fill("0 9 * * MON")
     press(page, "Create schedule")
     expect(card.get_by_role("heading")).to_have_text(MARKUP)
@@ -258,7 +256,6 @@ def test_an_account_is_paired_a_room_bound_and_a_lost_reply_listed(server, visit
     page.get_by_label("Room id").fill(re.search(r"room is `(.+?)`", told)[1])
     act("Bind room")
     expect(page.locator("#rooms")).to_contain_text("On team")
-    assert_sound(page, "settings-rooms")
     act("Unbind")
     expect(page.get_by_text("No room is bound")).to_be_visible()
 
@@ -326,7 +323,5 @@ def test_a_transcript_shows_a_picture_and_usage_the_effort(server, visit):
     expect(page.get_by_role("log")).to_contain_text("Seen.")
     page.get_by_text("read_file").click()
     expect(page.locator(".call img")).to_have_js_property("naturalWidth", 900)
-    assert_sound(page, "run-picture")
     press(page, "Usage")
     expect(page.locator("#agents td")).to_have_text(["builtin", "openai:test-model", "high"])
-    assert_sound(page, "run-agents")

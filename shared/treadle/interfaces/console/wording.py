@@ -9,7 +9,8 @@ from treadle.contracts.text import inert
 
 TONES = {
     "good": "succeeded merged passed approved confirmed answered accepted done listening webhook",
-    "busy": "starting running preparing reviewing queued checking landing publishing merging active",
+    "busy": "starting running preparing reviewing queued checking landing publishing merging "
+    "active",
     "attention": "waiting open proposed manual sent_back paused delayed",
     "bad": "failed failing rejected",
 }

@@ -73,7 +73,7 @@ def _checked(name: str) -> str:
 
 async def _open_gates(visit: Visit, lines: Sequence[chat.ChatLine]) -> dict[str, Values]:
     """What `gates.card` needs, for each gate that still waits in a run that these lines tell of."""
-    found = {}
+    found: dict[str, Values] = {}
     for run_id in {line.run_id for line in lines if line.run_id and line.gate_id}:
         with suppress(NotFound, Forbidden):  # they have left its project
             run = await visit.call(GET_RUN, RunRef(run_id))
