@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from treadle.agent.files import Files, ToolError, with_files
+from treadle.agent.files import Files, ToolError, put_file, with_files
 from treadle.bootstrap.engine import Engine
 from treadle.bootstrap.service import WiredService
 from treadle.contracts.api import Caller
@@ -20,12 +20,11 @@ from treadle.contracts.errors import (
     NotFound,
     Unauthenticated,
     Unavailable,
-    WorkFailed,
 )
 from treadle.contracts.projects import LIST_PROJECTS, Paged, ProjectPage
 from treadle.contracts.store import Put
 from treadle.contracts.turns import BUILTIN_TOOLS
-from treadle.contracts.workspaces import Place, WorkspaceSpec
+from treadle.contracts.workspaces import WorkspaceSpec
 from treadle.owners.channels.agents import Agents
 from treadle.owners.channels.calls import Calls
 from treadle.owners.channels.conversations import Assistant, Surroundings
@@ -68,7 +67,7 @@ class WiredChat:
             ),
         )
         drafts = Drafts(records.notify)
-        self.drafting = drafts.drafting
+        self.drafting, self.put_file = drafts.drafting, put_file
         self.routes = [*assistant.routes, *Calls(assistant, self._tools).routes]
         longest_wait = ports.settings.server.max_stream_seconds
         operations = ChatOperations(assistant, drafts, longest_wait)
@@ -85,17 +84,6 @@ class WiredChat:
             await self._admit(principal)
         except (Unauthenticated, Forbidden) as error:
             raise Unavailable(str(error)) from None
-
-    async def put_file(self, place: Place, path: str, content: bytes) -> None:
-        def put(files: Files) -> None:
-            files.expect(len(content))
-            files.discard_beside(path, ".arriving")
-            files.replace(path, content, ".arriving")
-
-        try:
-            await with_files(place, path, put)
-        except ToolError as error:
-            raise WorkFailed(f"A file could not be put in the workspace. {error}") from None
 
     async def _read_file(self, spec: WorkspaceSpec, path: str) -> bytes:
         def read(files: Files) -> bytes:
