@@ -24,6 +24,7 @@ class LocalConnection(Connection):
 
     def __init__(self, local: LocalEngine) -> None:
         self.local, self._bus = local, local.bus
+        self.moving: str | None = None  # the run that this command has begun to carry on
         self._caller = Caller("local", operator=True)
         with suppress(KeyError, OSError):  # a container's user may have no name
             self._caller = Caller(getpass.getuser(), operator=True)
@@ -55,17 +56,14 @@ class LocalConnection(Connection):
 
     @asynccontextmanager
     async def driving(self, run: str, before: Before | None) -> AsyncIterator[Driver]:
-        try:
-            async with self._bus.drive(run, before=before) as driver:
-                yield driver
-        except StorageFailed as error:
-            raise StorageFailed(
-                f"{error}\nNothing recorded is lost. Free some space, then: treadle resume {run}"
-            ) from error
+        self.moving = run
+        async with self._bus.drive(run, before=before) as driver:
+            yield driver
         if dead := self._bus.dead_letters(run):
             raise TreadleError(f"Internal error.\n{dead[0]}To try again: treadle resume {run}")
 
     async def settle(self, run: str) -> str | None:
+        self.moving = run
         if await self._bus.settle(run):
             return "The live run carries on."
         adopted = dict(self._bus.waiting()).get(run)
@@ -79,6 +77,7 @@ class LocalConnection(Connection):
             await asyncio.sleep(0.05)
 
     async def stop(self, run: str, seconds: float) -> bool:
+        self.moving = run
         if not await self._bus.settle(run):
             # All that is left to do is to finish moving a branch, if a crash cut that short.
             async with self._bus.drive(run):
@@ -114,8 +113,14 @@ class LocalConnection(Connection):
 @asynccontextmanager
 async def local_connection(environ: Mapping[str, str]) -> AsyncIterator[Connection]:
     async with local_engine(environ) as engine:
-        with suspending_unlocked(engine):
-            yield LocalConnection(engine)
+        connection = LocalConnection(engine)
+        try:
+            with suspending_unlocked(engine):
+                yield connection
+        except StorageFailed as error:
+            then = f": treadle resume {connection.moving}" if connection.moving else " try again."
+            advice = f"Nothing recorded is lost. Free some space, then{then}"
+            raise StorageFailed(f"{error}\n{advice}") from error
 
 
 @contextmanager
