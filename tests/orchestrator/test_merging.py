@@ -16,6 +16,14 @@ def test_a_conflict_between_tasks_goes_back_until_its_markers_are_gone(treadle):
     assert text(treadle, "same") == "both\n"
 
 
+def test_a_file_that_cannot_be_committed_goes_back_to_the_same_agent(treadle):
+    treadle.model.respond = agents(a=["truncate -s 101M big; touch kept", "ls big kept > seen"])
+    treadle.run(task("a"), expect=0, **AUTO)
+    _, feedback = told(treadle, "a")
+    assert "- big has 105,906,176 bytes" in feedback
+    assert text(treadle, "seen") == "kept\n"
+
+
 def test_a_conflict_with_the_target_needs_a_new_approval_and_a_reset_leaves_no_markers(treadle):
     treadle.model.respond = agents(a=["echo ours > same", "echo both > same"])
     first = treadle.run(task("a"))

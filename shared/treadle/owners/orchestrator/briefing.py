@@ -77,6 +77,10 @@ def conflicts(paths: Sequence[str]) -> str:
     )
 
 
+def left_out(reason: str) -> str:
+    return f"{reason}\nAll your changes to the listed files are now undone. Find another way."
+
+
 def target_moved(target: str, evidence: str) -> str:
     return (
         f"The work cannot land on {target} yet. Your workspace now holds it together with all that "

@@ -103,6 +103,8 @@ def finish_turn(decision: Decision, report: TurnFinished) -> None:
             _finish_review(decision, task, outcome.summary)
         case Completed():
             _review_or_submit(decision, changed(task, summary=outcome.summary))
+        case Failed(mendable=True) if not decision.state.topology.tasks[task.id].run:
+            bounce(decision, task, briefing.left_out(outcome.reason))
         case Failed():
             fail(decision, task, outcome)
         case Asked():
