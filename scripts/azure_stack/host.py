@@ -41,9 +41,9 @@ class Host:
         """A timer's minute lasts `minute` seconds. With None, timers only run when fired."""
 
         async def add() -> None:
-            self.workers.append(worker := await Worker().start(environ))
-            self._cleanup.push_async_callback(worker.stop)
+            self.workers.append(await self._new_worker())
 
+        self._environ = environ
         for failure in await asyncio.gather(
             *(add() for _ in range(workers)), return_exceptions=True
         ):
@@ -65,6 +65,19 @@ class Host:
         for name, trigger in self.workers[0].functions.items():
             if minute and trigger.get("schedule") == EACH_MINUTE:
                 self._spawn(self._repeat(name, minute))
+
+    async def spare_worker(self) -> Worker:
+        """One that has done its imports. It gets no more work until it is added to `workers`."""
+        worker = await self._new_worker()
+        id, outcome = worker.invoke("gateway")
+        async with self._http.get(worker.url / "ready", headers={"x-ms-invocation-id": id}):
+            self._noted(await outcome)
+        return worker
+
+    async def _new_worker(self) -> Worker:
+        worker = await Worker().start(self._environ)
+        self._cleanup.push_async_callback(worker.stop)
+        return worker
 
     async def stop(self) -> None:
         for task in self._tasks:
@@ -143,6 +156,7 @@ class Host:
                 request.method, url, headers=headers, data=body or None, allow_redirects=False
             )
         )
+        asking.add_done_callback(lambda it: it.cancelled() or it.exception())
         with suppress(aiohttp.ClientError, ConnectionError, TimeoutError):
             async with await asyncio.shield(asking) as answer:
                 response = web.StreamResponse(

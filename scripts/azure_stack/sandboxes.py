@@ -5,7 +5,7 @@ import shlex
 import tempfile
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,7 @@ class Sandboxes:
         self.commands: list[str] = []
         # By the name of a handler: statuses to answer with, once the request has had its effect.
         self.failures: defaultdict[str, list[int]] = defaultdict(list)
+        self.last_look: Callable[[Machine], None] = lambda _: None  # before its disk goes
         self._folder = folder
         self.app = web.Application(middlewares=[self._admit], client_max_size=2**27)
         self.app.on_startup.append(self._note_loop)
@@ -139,6 +140,7 @@ class Sandboxes:
 
     async def _end(self, id: str) -> None:
         if machine := self.machines.pop(id, None):
+            self.last_look(machine)
             await machine.end()
 
     async def _note_loop(self, _: web.Application) -> None:

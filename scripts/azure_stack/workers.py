@@ -32,7 +32,7 @@ class Worker:
                 start_new_session=True,  # it ends when its socket closes, and not at Ctrl-C
             )
         self._reader, self._writer = await asyncio.open_connection(sock=ours, limit=2**22)
-        self._waiting: dict[str, asyncio.Future[str | None]] = {}
+        self._waiting: dict[str, tuple[str, asyncio.Future[str | None]]] = {}
         indexed = json.loads(await self._reader.readline() or json.dumps({"failure": DIED}))
         if "failure" in indexed:
             await self.stop()
@@ -47,12 +47,17 @@ class Worker:
     def alive(self) -> bool:
         return not self._listening.done()
 
+    @property
+    def at_work(self) -> list[str]:
+        """The function of each invocation that is under way."""
+        return [function for function, _ in self._waiting.values()] if self.alive else []
+
     def invoke(
         self, function: str, body: bytes = b"", metadata: Mapping[str, Any] = {}
     ) -> tuple[str, "asyncio.Future[str | None]"]:
         """The invocation's id, and its failure to come."""
         id, outcome = str(uuid.uuid4()), asyncio.get_running_loop().create_future()
-        self._waiting[id] = outcome
+        self._waiting[id] = function, outcome
         call = {"id": id, "function": function, "body": body, "metadata": metadata}
         self._writer.write(msgspec.json.encode(call) + b"\n")
         return id, outcome
@@ -75,8 +80,8 @@ class Worker:
         with suppress(ConnectionError):
             while (line := await self._reader.readline()).endswith(b"\n"):
                 id, failure = json.loads(line)
-                if not (outcome := self._waiting.pop(id)).done():
+                if not (outcome := self._waiting.pop(id)[1]).done():
                     outcome.set_result(failure)
-        for outcome in self._waiting.values():
+        for _, outcome in self._waiting.values():
             if not outcome.done():
                 outcome.set_result(DIED)

@@ -48,6 +48,7 @@ def test_the_operators_file_as_an_editor_saves_it():
     ("environ", "cause"),
     [
         (settings(b"modle = 1"), r"treadle.toml \(in TREADLE_SETTINGS_BASE64\): modle"),
+        (settings(b"[channels.a]\nkind = 'slack'\nmode = 'connect'"), 'a.mode: .* be "webhook"'),
         (settings(b"[server"), "not valid TOML"),
         (settings("a = 1".encode("utf-16")), "TREADLE_SETTINGS_BASE64: must be a UTF-8"),
         (settings(TREADLE_SETTINGS_BASE64='model = "a"'), "treadle.toml, in base64"),

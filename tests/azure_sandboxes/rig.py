@@ -12,6 +12,7 @@ from scripts.azure_stack import access, running
 from scripts.azure_stack.sandboxes import running_sandboxes, sandbox_access
 from tests.support.model_server import ModelServer
 from treadle.agent.models.catalogue import ModelCatalogue
+from treadle.bootstrap.assistant import wire_assistant
 from treadle.bootstrap.engine import Engine, Ports
 from treadle.bootstrap.remote import RemoteWork
 from treadle.bootstrap.service import build_service
@@ -26,12 +27,14 @@ from treadle.contracts.secrets import SET_SECRET
 from treadle.contracts.settings import ModelFacts, Network, ServerSettings, Settings
 from treadle.interfaces.gateway.app import Gateway
 from treadle.interfaces.gateway.listener import Listener, listen, url_of
+from treadle.platforms.azure.blobs import open_container
 from treadle.platforms.azure.sandboxes.group import SandboxGroup, load_sandbox_settings
 from treadle.platforms.azure.sandboxes.shelf import AzureShelf
 from treadle.platforms.local.database import Database
 from treadle.platforms.local.secrets import LocalSecrets
 from treadle.platforms.local.store import LocalBlobs, LocalStore
 from treadle.platforms.remote import names, tickets
+from treadle.platforms.remote.processes import OUT
 
 ADMIN = Caller("owner", frozenset(SCOPES))
 MODEL = "openai:test"
@@ -53,9 +56,9 @@ def open_group(**settings):
     return SandboxGroup(chosen, **sandbox_access(stack.environ))
 
 
-def open_shelf():
+def open_content():
     stack, _ = stand_ins()
-    return AzureShelf(stack.settings.blobs, **access(stack.environ).blobs)
+    return open_container(stack.settings.blobs, **access(stack.environ).blobs)
 
 
 async def until(condition):
@@ -98,6 +101,9 @@ class Rig:
 
     def active_runs(self):
         return 0
+
+    def outside_writes(self):
+        return object()
 
     async def flush(self):
         pass
@@ -151,11 +157,12 @@ async def serving(folder, *, repositories=(), allow=(), group=None, settings=Non
     async with AsyncExitStack() as stack:
         rig.model = stack.enter_context(ModelServer())
         listening = stack.enter_context(listen("127.0.0.1", 0))
-        rig.url, rig.group, rig.shelf = url_of(listening), group or open_group(), open_shelf()
+        rig.url, rig.group = url_of(listening), group or open_group()
+        rig.shelf = AzureShelf(content := open_content())
         database = Database(folder / "home")
         stack.callback(database.close)
         models = ModelCatalogue(rig.model.environ, FACTS, folder / "cache", backoff_seconds=0)
-        for client in rig.group, rig.shelf, models:
+        for client in rig.group, content, models:
             stack.push_async_callback(client.close)
         await rig.shelf.clear(names.TICKETS)
         rig.work = work = RemoteWork(rig.group, rig.shelf, rig.url, **timing)
@@ -183,6 +190,7 @@ async def serving(folder, *, repositories=(), allow=(), group=None, settings=Non
         rig.service = service = build_service(
             rig.engine, secrets, public_url=rig.url, host=rig, sites=work.sites
         )
+        wire_assistant(rig.engine, service, secrets, {}, lambda _: OUT, read_file=work.read_file)
         routes = [*work.take_over(rig.engine, service.identity), *service.routes]
         rig.routes = {route.message: route for route in routes}
         service.add(work.operations)

@@ -9,20 +9,27 @@ import msgspec
 import pytest
 
 from tests.azure_sandboxes.rig import MODEL, open_group, serving, until
-from tests.support.model_server import say
+from tests.support.model_server import overflow, say
 from treadle.contracts import operations as ops
 from treadle.contracts import projects
 from treadle.contracts.api import Caller
 from treadle.contracts.budget import Spend
 from treadle.contracts.callbacks import PORTS, Answer, Files, Order, Question, Write
 from treadle.contracts.environment import LeaseLost
-from treadle.contracts.errors import BadInput, Forbidden, NotFound, StaleWrite, Unavailable
+from treadle.contracts.errors import (
+    BadInput,
+    ContextOverflow,
+    Forbidden,
+    NotFound,
+    StaleWrite,
+    Unavailable,
+)
 from treadle.contracts.identity import CREATE_PRINCIPAL, SCOPES
 from treadle.contracts.journal import Entry, Journaled, Usage
 from treadle.contracts.messages import RunEnded, TurnFinished
 from treadle.contracts.models import Speaker, UserText
 from treadle.contracts.records import changed
-from treadle.contracts.turns import Completed, Stopped
+from treadle.contracts.turns import Completed, NeedsBudget, Stopped
 from treadle.contracts.workspaces import CheckResult, CommandResult
 from treadle.owners.agenthost.session import SessionHead
 from treadle.platforms.remote.calls import raw, stub, tagged
@@ -175,6 +182,23 @@ async def test_spending_and_usage_are_the_meters_and_a_repeated_commit_is_answer
         assert {it.spender.model for it in rig.messages(Journaled) if it.usage} == {MODEL}
 
 
+async def test_a_commit_whose_instance_died_before_it_answered_is_answered_by_another(tmp_path):
+    async with standing_in(tmp_path) as rig:
+        run = await rig.start(TASK)
+        box, rig.dropped = await next_sandbox(rig), {TurnFinished}
+        for send, head in (
+            ([box.journal()], {}),
+            ([], {"prepared": True}),
+            ([box.journal(), box.report()], {"finished": True}),
+        ):
+            etag, before = box.etag, (await rig.ticket(run)).ticket
+            await box.commit(*send, **head)
+            answer, box.etag, sent = box.etag, etag, len(rig.sent)
+            await (await rig.ticket(run)).change(lambda _, before=before: before)
+            await box.commit(*send, **head)
+            assert (box.etag, len(rig.sent)) == (answer, sent)
+
+
 async def test_the_allowance_bounds_every_call(tmp_path):
     async with standing_in(tmp_path) as rig:
         rig.model.respond = lambda _: say("Done.", output_tokens=1_400)
@@ -185,6 +209,26 @@ async def test_the_allowance_bounds_every_call(tmp_path):
         assert (await box.ask(step=1)).need.least.usd > 0.01
         (request,) = rig.model.requests
         assert 1_400 < request.body["max_completion_tokens"] < 1_500
+
+
+async def test_a_call_after_a_refused_one_still_gets_what_is_left(tmp_path):
+    async with standing_in(tmp_path) as rig:
+        rig.model.respond = lambda it: overflow() if it.last_text == "long" else say("Done.")
+        await rig.start(TASK, fields={"budget_usd": 0.015})
+        box = await next_sandbox(rig)
+        with pytest.raises(ContextOverflow):
+            await box.ask("long")
+        assert (await box.ask("short")).reply
+
+
+async def test_a_run_that_ends_before_its_last_sandbox_says_done_leaves_nothing(tmp_path):
+    async with standing_in(tmp_path) as rig:
+        run = await rig.start(TASK, hard_limits={"tokens": 5_000})
+        box = await next_sandbox(rig)
+        need = NeedsBudget(Spend(tokens=6_000), Spend(tokens=7_000))
+        await box.commit(box.journal(), box.report(outcome=need), finished=True)
+        assert "hard_limits.tokens" in (await rig.at_rest(run)).error
+        assert (await box.post("heartbeat")).status_code == 401
 
 
 async def test_a_reply_outlasts_its_request_and_its_sandbox_and_is_paid_for_once(tmp_path):

@@ -5,11 +5,12 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from tests.azure_sandboxes.rig import open_group, open_shelf, stand_ins
+from tests.azure_sandboxes.rig import open_content, open_group, stand_ins
 from tests.support.model_server import ModelServer
 from treadle.contracts.environment import Label, Machine
 from treadle.contracts.errors import BadInput, StaleWrite, Unavailable, WorkFailed
 from treadle.platforms.azure.sandboxes.group import load_sandbox_settings
+from treadle.platforms.azure.sandboxes.shelf import AzureShelf
 from treadle.platforms.remote.ports import MachineGone
 
 LABEL = Label("run", "key", 1)
@@ -85,7 +86,7 @@ async def test_wrong_settings_are_named():
 
 
 async def test_the_shelf_compares_and_swaps():
-    shelf = open_shelf()
+    shelf = AzureShelf(content := open_content())
     etag = await shelf.put("t/a%2F/1", b"one", None)
     await shelf.put("t/b/1", b"")
     for name, if_match in ("t/a%2F/1", None), ("t/b/1", etag), ("t/missing", etag):
@@ -96,4 +97,4 @@ async def test_the_shelf_compares_and_swaps():
     assert await shelf.names("t/", deep=False) == ["a%2F", "b"]
     assert await shelf.clear("t/") == 5
     assert await shelf.get("t/b/1") is None
-    await shelf.close()
+    await content.close()

@@ -25,7 +25,6 @@ from treadle.platforms.azure.host import AzureHost, Following
 from treadle.platforms.azure.operator import MODEL_KEYS, ModelKeys, offer_sign_in_link
 from treadle.platforms.azure.probes import probes_of, try_all
 from treadle.platforms.azure.sandboxes.group import SandboxGroup
-from treadle.platforms.azure.sandboxes.shelf import AzureShelf
 from treadle.platforms.azure.services import Azure
 from treadle.platforms.remote.processes import OUT
 
@@ -42,10 +41,9 @@ class AzureService:
         prices = Path(tempfile.gettempdir(), "treadle")
         models = ModelCatalogue(environ, settings.models, prices, tokens=credentials.tokens)
         self._group = group = SandboxGroup(deployment.sandboxes, **credentials.sandboxes)
-        shelf = AzureShelf(deployment.services.blobs, **credentials.access.blobs)
         silence = deployment.silence_seconds
         self.work = work = RemoteWork(
-            group, shelf, public_url, silence_seconds=silence, claim_seconds=silence / 6
+            group, azure.shelf, public_url, silence_seconds=silence, claim_seconds=silence / 6
         )
         self.engine = engine = Engine(
             Ports(
@@ -69,7 +67,7 @@ class AzureService:
         self.assistant = wire_assistant(
             engine, service, azure.secrets, environ, lambda _: OUT, read_file=work.read_file
         )
-        self._opened = models, group, shelf, azure, self.assistant.door
+        self._opened = models, group, azure, self.assistant.door
         self.routes = [*work.take_over(engine, service.identity), *service.routes]
         azure.bus.subscribe(self.routes)
         service.add([*work.operations, CHECK_DEPLOYMENT.served_by(self._check)])

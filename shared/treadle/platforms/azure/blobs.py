@@ -3,14 +3,28 @@
 import hashlib
 import re
 from contextlib import suppress
+from typing import Any
 
 from azure.core.exceptions import ResourceExistsError, ResourceNotFoundError
 from azure.storage.blob.aio import ContainerClient
 
 from treadle.contracts.errors import NotFound, StorageFailed
 from treadle.platforms.azure.failures import reported
+from treadle.platforms.azure.topology import BLOB_CONTAINER
 
 DIGEST = re.compile(r"[0-9a-f]{64}")
+
+
+def open_container(endpoint: str, **access: Any) -> ContainerClient:
+    # The SDK's own first pause is 15 s.
+    return ContainerClient(
+        endpoint,
+        BLOB_CONTAINER,
+        initial_backoff=0,
+        increment_base=2,
+        random_jitter_range=1,
+        **access,
+    )
 
 
 class AzureBlobs:

@@ -15,6 +15,7 @@ from treadle.platforms.azure import items
 from treadle.platforms.azure.bus import AzureBus, Envelope
 from treadle.platforms.azure.failures import reported
 from treadle.platforms.azure.items import MOST_OPERATIONS, Item, Operation
+from treadle.platforms.remote.lanes import for_each
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +23,6 @@ log = logging.getLogger(__name__)
 LINGER_SECONDS = 10.0
 # Older than this, an item is taken to be left by a crash. A mistake only repeats a message.
 ABANDONED_SECONDS = 45.0
-AT_ONCE = 32
 
 
 class Outbox:
@@ -99,17 +99,13 @@ class Outbox:
         self._lingering = None
 
     async def _clear(self, partitions: set[str]) -> None:
-        waiting = sorted(partitions)  # a set's order differs from one process to the next
+        async def clear(partition: str) -> None:
+            try:
+                await self._clear_commits(partition, self._published.pop(partition, []))
+            except StorageFailed as error:
+                log.warning("The sweep will repeat messages of %s. %s", partition, error)
 
-        async def clear() -> None:
-            while waiting:
-                commits = self._published.pop(partition := waiting.pop(), [])
-                try:
-                    await self._clear_commits(partition, commits)
-                except StorageFailed as error:
-                    log.warning("The sweep will repeat messages of %s. %s", partition, error)
-
-        await asyncio.gather(*(clear() for _ in range(min(AT_ONCE, len(partitions)))))
+        await for_each(sorted(partitions), clear)  # a set's order differs in each process
 
     async def _clear_commits(self, partition: str, commits: list[str]) -> None:
         batch = [_cleared(partition, commit).for_sdk() for commit in commits]

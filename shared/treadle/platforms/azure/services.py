@@ -9,14 +9,14 @@ from azure.core.credentials_async import AsyncTokenCredential
 from azure.cosmos.aio import CosmosClient
 from azure.keyvault.secrets.aio import SecretClient
 from azure.servicebus.aio import ServiceBusClient
-from azure.storage.blob.aio import ContainerClient
 
 from treadle.platforms.azure import topology
-from treadle.platforms.azure.blobs import AzureBlobs
+from treadle.platforms.azure.blobs import AzureBlobs, open_container
 from treadle.platforms.azure.bus import AzureBus
 from treadle.platforms.azure.dead_letters import AzureDeadLetters
 from treadle.platforms.azure.outbox import ABANDONED_SECONDS
 from treadle.platforms.azure.queues import AzureQueues
+from treadle.platforms.azure.sandboxes.shelf import AzureShelf
 from treadle.platforms.azure.secrets import AzureSecrets
 from treadle.platforms.azure.senders import SEND_SECONDS, Senders
 from treadle.platforms.azure.settings import AzureSettings
@@ -50,20 +50,12 @@ class Azure:
             try_timeout=SEND_SECONDS,
             **access.service_bus,
         )
-        # The SDK's first pause is 15 s.
-        content = ContainerClient(
-            settings.blobs,
-            topology.BLOB_CONTAINER,
-            initial_backoff=0,
-            increment_base=2,
-            random_jitter_range=1,
-            **access.blobs,
-        )
+        content = open_container(settings.blobs, **access.blobs)
         vault = SecretClient(settings.key_vault, **access.key_vault)
         self._clients = cosmos, self.service_bus, content, vault
         self.senders = senders = Senders(self.service_bus)
         self.bus = AzureBus(senders)
-        self.blobs = AzureBlobs(content)
+        self.blobs, self.shelf = AzureBlobs(content), AzureShelf(content)
         self.secrets = AzureSecrets(vault)
         database = cosmos.get_database_client(topology.DATABASE)
         self._stores = {

@@ -1,6 +1,5 @@
 """The gateway's side of the callbacks that every job has. Each job reaches only its own."""
 
-import asyncio
 import re
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -16,6 +15,7 @@ from treadle.contracts.text import clip
 from treadle.contracts.turns import REASON_BYTES
 from treadle.contracts.workspaces import CheckResult, WorkspaceSpec
 from treadle.platforms.remote import names
+from treadle.platforms.remote.lanes import for_each
 from treadle.platforms.remote.ports import Shelf
 from treadle.platforms.remote.tickets import Held, Ticket
 
@@ -23,7 +23,6 @@ T = TypeVar("T")
 CHUNK = re.compile(r"[\w%@/~-]+/[0-9a-f]{64}", re.ASCII)
 OUTPUT_BYTES = 20_000  # a command's own limit, with room for its notes
 MOST_PACKAGE_CHUNKS = 8
-AT_ONCE = 32
 
 # Called when a job's process ends, with why if it failed.
 Ended = Callable[[Held, str | None], Awaitable[None]]
@@ -92,13 +91,11 @@ class Guard:
         if spec.reads is None:
             tasks = [*map(unquote, await self._shelf.names(names.folder(spec.run)))]
 
-        async def lane() -> None:
-            while tasks:
-                task = tasks.pop()
-                if folder := await read(self._shelf, names.folder(spec.run, task), Folder):
-                    found[task] = folder.files
+        async def find(task: str) -> None:
+            if folder := await read(self._shelf, names.folder(spec.run, task), Folder):
+                found[task] = folder.files
 
-        await asyncio.gather(*(lane() for _ in range(min(len(tasks), AT_ONCE))))
+        await for_each(tasks, find)
         return found
 
     async def done(self, failure: str | None) -> None:

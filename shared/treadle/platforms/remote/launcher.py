@@ -1,6 +1,5 @@
 """Gives each turn and check a leased machine of its own, and sends lost work again."""
 
-import asyncio
 import logging
 import secrets
 import time
@@ -17,6 +16,7 @@ from treadle.contracts.records import changed
 from treadle.contracts.workspaces import Site
 from treadle.platforms.remote import names, processes, tickets
 from treadle.platforms.remote.guards import workspace_of
+from treadle.platforms.remote.lanes import for_each
 from treadle.platforms.remote.ports import Hosts, MachineGone, Shelf
 from treadle.platforms.remote.tickets import Held, Ticket
 
@@ -25,7 +25,6 @@ log = logging.getLogger(__name__)
 MOST_STARTS = 5
 SLACK_SECONDS = 1_800  # for moving files, on top of the work's own limits
 HEARTBEATS_A_SILENCE = 12
-AT_ONCE = 32
 
 
 class Leasing(Protocol):
@@ -85,26 +84,20 @@ class Launcher:
             if held and held.ticket.needs_sandbox and await self.is_over(held):
                 await self.drop(held)
 
-    async def sweep(self) -> int:
-        """Attend to all work that has been silent for too long. Returns how much there was."""
-        waiting, overdue = await self.shelf.names(names.TICKETS), 0
+    async def sweep(self) -> None:
+        """Attend to all work that has been silent for too long."""
 
-        async def lane() -> None:
-            nonlocal overdue
-            while waiting:
-                name = names.TICKETS + waiting.pop()
-                try:
-                    held = await tickets.load(self.shelf, name)
-                    if held and held.ticket.due <= time.time():
-                        overdue += 1
-                        await self._revive(held)
-                except Unauthenticated:
-                    pass
-                except Exception:
-                    log.exception("The next sweep tries %s again.", name)
+        async def attend(name: str) -> None:
+            try:
+                held = await tickets.load(self.shelf, names.TICKETS + name)
+                if held and held.ticket.due <= time.time():
+                    await self._revive(held)
+            except Unauthenticated:
+                pass
+            except Exception:
+                log.exception("The next sweep tries the ticket %s again.", name)
 
-        await asyncio.gather(*(lane() for _ in range(AT_ONCE)))
-        return overdue
+        await for_each(await self.shelf.names(names.TICKETS), attend)
 
     async def _revive(self, held: Held) -> None:
         ticket = held.ticket

@@ -94,10 +94,23 @@ class TurnGuard(Guard):
         self, partition: str, writes: list[Write], send: list[Tagged], files: Files | None
     ) -> str:
         self._mine(partition)
-        turn, known = self._turn, self._held.ticket.receipt
         request = names.digest(bytes(raw([writes, send, files])))
-        if known and known.value.request == request:
+        if (known := self._held.ticket.receipt) and known.value.request == request:
             return known.etag  # its answer was lost
+        try:
+            return await self._commit(request, writes, send, files)
+        except StaleWrite:
+            # Its instance may have died before it told the ticket. The head is read first, so
+            # that if the receipt is still this commit's, the etag is too.
+            head = await self._store.get(partition, commits.HEAD, Raw)
+            if not head or (receipt := await self._stored_receipt()).request != request:
+                raise
+            return await self._note(receipt, head.etag)
+
+    async def _commit(
+        self, request: str, writes: list[Write], send: list[Tagged], files: Files | None
+    ) -> str:
+        turn, partition, known = self._turn, self._turn.key, self._held.ticket.receipt
         changes = [commits.change(write) for write in writes]
         if writes and not send and all(isinstance(it, Delete) for it in changes):
             if (await self._stored_receipt()).fence != turn.fence:
@@ -124,7 +137,10 @@ class TurnGuard(Guard):
         after = changed(after, files=files or before.files, seal=head.seal)
         after, messages = commits.metered(after, messages, turn, self._held.ticket)
         etag = await self._store.commit(partition, [*changes, Put(RECEIPT, after)], messages)
-        await self._held.change(lambda it: changed(it, receipt=Stored(RECEIPT, after, etag)))
+        return await self._note(after, etag)
+
+    async def _note(self, receipt: Receipt, etag: str) -> str:
+        await self._held.change(lambda it: changed(it, receipt=Stored(RECEIPT, receipt, etag)))
         return etag
 
     async def abandon(self, reason: str) -> None:

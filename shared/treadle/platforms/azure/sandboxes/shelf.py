@@ -1,6 +1,5 @@
 """The Shelf port, in the container of content. Its names have a "/", and no digest does."""
 
-import asyncio
 from contextlib import suppress
 from typing import Any
 
@@ -11,20 +10,14 @@ from azure.storage.blob.aio import ContainerClient
 from treadle.contracts.errors import StaleWrite, StorageFailed
 from treadle.contracts.store import ANY, Stored
 from treadle.platforms.azure.failures import reported
-from treadle.platforms.azure.topology import BLOB_CONTAINER
+from treadle.platforms.remote.lanes import for_each
 
 SERVICE = "Blob Storage"
-AT_ONCE = 16
 
 
 class AzureShelf:
-    def __init__(self, endpoint: str, **access: Any) -> None:
-        pauses: dict[str, Any] = {
-            "initial_backoff": 0,
-            "increment_base": 2,
-            "random_jitter_range": 1,
-        }
-        self._container = ContainerClient(endpoint, BLOB_CONTAINER, **pauses, **access)
+    def __init__(self, container: ContainerClient) -> None:
+        self._container = container
 
     async def get(self, name: str) -> Stored[bytes] | None:
         with reported(StorageFailed, SERVICE), suppress(ResourceNotFoundError):
@@ -61,14 +54,5 @@ class AzureShelf:
     async def clear(self, prefix: str) -> int:
         with reported(StorageFailed, SERVICE):
             sizes = {it.name: it.size async for it in self._container.list_blobs(prefix)}
-        left = list(sizes)
-
-        async def lane() -> None:
-            while left:
-                await self.delete(left.pop())
-
-        await asyncio.gather(*(lane() for _ in range(min(len(left), AT_ONCE))))
+        await for_each(sizes, self.delete)
         return sum(sizes.values())
-
-    async def close(self) -> None:
-        await self._container.close()

@@ -15,8 +15,7 @@ from treadle.contracts.records import changed
 from treadle.contracts.workspaces import Workspace, Workspaces, WorkspaceSpec
 from treadle.platforms.local.workspaces import disk
 from treadle.platforms.remote.inside import chunks
-
-AT_ONCE = 16
+from treadle.platforms.remote.lanes import for_each
 
 
 class SavedFolder:
@@ -35,14 +34,8 @@ class SavedFolder:
         """Fetch the folders that it may read, and its own if it has had one."""
         folders = await self._callbacks.folders()
         self._files = self._files or folders.get(self.spec.task)
-        others = [(task, files) for task, files in folders.items() if task != self.spec.task]
-
-        async def lane() -> None:
-            while others:
-                task, files = others.pop()
-                await self._unpack(files, self._out / task)
-
-        await asyncio.gather(*(lane() for _ in range(AT_ONCE)))
+        others = [task for task in folders if task != self.spec.task]
+        await for_each(others, lambda task: self._unpack(folders[task], self._out / task))
         if self._files:
             # `setup` runs again for what it puts in the home folder. The saved files are the truth.
             await self._local.prepare(self.spec)
