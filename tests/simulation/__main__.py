@@ -9,7 +9,9 @@ from collections import Counter
 from contextlib import ExitStack
 from functools import partial
 
-from tests.simulation.play import play
+from tests.simulation.mutations import MUTATIONS
+from tests.simulation.play import PLATFORMS, play
+from tests.simulation.world import FAULTS
 
 PROGRESS_SECONDS = 10
 
@@ -35,17 +37,24 @@ def parse(arguments):
     add("-j", "--processes", type=positive, default=multiprocessing.cpu_count())
     add("--trace", action="store_true", help="print all that happens")
     add("--every-crash", action="store_true", help="crash once at each point, and no other fault")
-    add("--crash-at", type=positive, metavar="POINT", help="replay one of those")
+    add("--crash-at", type=int, metavar="POINT", help="replay one of those")
+    add("--platform", choices=PLATFORMS, help="default: as the seed has it")
+    add("--fault", action="append", choices=FAULTS, metavar="KIND", help="only these, and often")
+    add(
+        "--mutate",
+        choices=MUTATIONS,
+        metavar="NAME",
+        help=f"break the product: {', '.join(MUTATIONS)}",
+    )
     return parser.parse_args(arguments)
 
 
 def play_seed(options, seed):
-    """A result for each time that it was played, with the point of its crash."""
-    points = [options.crash_at]
+    began, points = time.process_time(), [options.crash_at]
+    once = partial(play, seed, platform=options.platform, faults=options.fault)
     if options.every_crash:
-        points = range(1, play(seed, crash_at=0).points + 1)
-    began, show = time.process_time(), print if options.trace else None
-    results = [(point, play(seed, crash_at=point, show=show)) for point in points]
+        points = range(once(crash_at=0).points + 1)
+    results = [once(crash_at=it, show=print if options.trace else None) for it in points]
     return results, time.process_time() - began
 
 
@@ -53,24 +62,26 @@ def main(arguments=None):
     options = parse(arguments)
     seeds, seen, broken = options.seeds, Counter(), Counter()
     done, plays, seconds, told = 0, 0, 0.0, time.monotonic()
-    gc.freeze()
     with ExitStack() as stack:
+        if options.mutate:
+            stack.enter_context(MUTATIONS[options.mutate].applied())
         each = map
         if options.processes > 1 and len(seeds) > 1 and not options.trace:
             pool = stack.enter_context(multiprocessing.get_context("fork").Pool(options.processes))
             each = partial(pool.imap, chunksize=1 if options.every_crash else 10)
         for results, cost in each(partial(play_seed, options), seeds):
             done, plays, seconds = done + 1, plays + len(results), seconds + cost
-            for point, result in results:
+            for result in results:
                 seen.update(result.seen)
                 if result.promise:
                     broken[result.promise] += 1
-                    report(result, point, whole=len(seeds) == 1)
+                    mutated = [f"--mutate {options.mutate}"] * bool(options.mutate)
+                    print(result._replace(options=result.options + mutated).complaint, flush=True)
             if time.monotonic() > told + PROGRESS_SECONDS:
                 told = time.monotonic()
                 print(f"Up to seed {seeds[done - 1]}: {broken.total()} failed.", flush=True)
     if plays == 1:
-        print(f"Trace hash: {result.trace_hash}")
+        print(result.detail, f"Trace hash: {result.trace_hash}", sep="\n")
     else:
         print("", *(f"{count:>11,}  {name}" for name, count in sorted(seen.items())), sep="\n")
     print(f"\nPlayed {plays:,}, at {1000 * seconds / plays:.0f} ms of CPU each.", end=" ")
@@ -80,12 +91,6 @@ def main(arguments=None):
     return int(bool(broken))
 
 
-def report(result, point, *, whole):
-    detail = result.detail if whole else result.detail.strip().rpartition("\n")[2][:200]
-    crash = f" --crash-at {point}" if point else ""
-    print(f"Seed {result.seed} breaks the promise: {result.promise}. {detail}")
-    print(f"  Replay it: scripts/simulate {result.seed}{crash} --trace", flush=True)
-
-
 if __name__ == "__main__":
+    gc.freeze()  # what is imported by now need not be walked after each seed
     sys.exit(main())

@@ -50,8 +50,11 @@ class Audit:
         ids, sent = (it.id for it in writes), (type(it).__name__ for it in send)
         self._world.note(f"commits {owner}/{partition}: {' '.join(ids)} -> {' '.join(sent)}")
         if owner == "orchestrator" and writes and writes[0].id == "head":
-            self._run(partition).take(writes, self.blobs)
-            self._check_run(self.runs[partition])
+            run = self._run(partition)
+            before = run.head.version if run.head else 0
+            run.take(writes, self.blobs)
+            self._require(run.head.version == before + 1, "a run's versions follow one another")
+            self._check_run(run)
         elif owner == "agenthost":
             self._check_session(partition, writes, send)
         elif owner == "environment":
@@ -151,8 +154,12 @@ class Audit:
         match message:
             case Journaled():
                 run = self._run(message.run)
-                for body in message.entries:
-                    run.entries.append(entry := ENTRY.decode(body))
+                entries = [ENTRY.decode(body) for body in message.entries]
+                if run.batches.get(message.batch) == (said := [it.data for it in entries]):
+                    return  # a handler may send a batch again, under the same name
+                run.batches[message.batch] = said
+                for entry in entries:
+                    run.entries.append(entry)
                     run.types[entry.type] += 1
                     self._world.reach(f"event: {entry.type}")
                     self._world.note(f"  {entry.type} {entry.task} {entry.data.get('reason', '')}")

@@ -11,7 +11,6 @@ from azure.cosmos.exceptions import (
     CosmosResourceNotFoundError,
 )
 
-from tests.simulation.loop import PROCESS
 from treadle.contracts.errors import NotFound, StaleWrite, StorageFailed
 from treadle.contracts.store import ANY, Stored
 from treadle.platforms.azure.topology import DEAD_LETTERS
@@ -21,8 +20,7 @@ COMMITTING = ContextVar("committing")  # for the audit: the commit that a batch 
 
 async def over_the_network(world, act):
     """It takes effect as it arrives, which is anywhere between its sending and its answer."""
-    if world.fault("frozen worker") and (process := PROCESS.get()):
-        process.frozen_until = world.loop.now + world.dice.choice((1, 10, 100))
+    world.may_freeze("frozen worker")
     if world.dice.random() < 0.5:
         await world.pause(0.001, 0.02)
         return act()
@@ -196,8 +194,7 @@ class Broker:
             worker = self._worker()
             try:
                 await self._world.ask(
-                    worker.process,
-                    lambda it=worker: it.bus.receive(message.body, message.properties),
+                    worker.process, worker.bus.receive, message.body, message.properties
                 )
                 self.held -= 1
                 return

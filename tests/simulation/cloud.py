@@ -57,6 +57,7 @@ class Worker:
         self.service = service = build_service(
             engine, None, public_url=URL, host=AzureHost(), sites=work.sites
         )
+        self.assistant = stage.chats and stage.chats.wire(engine, service)
         routes = [*work.take_over(engine, service.identity), *service.routes]
         self.bus.subscribe(world.watched(routes))
         self.gateway = work.serving(service)
@@ -72,19 +73,25 @@ class Cloud:
         self.machines, self._workers = Machines(self), [None] * stage.world.dice.randint(2, 3)
 
     def boot(self):
+        self._world.has_rivals = True
         self._world.start(self._each_minute(self._sweep_outboxes))
         self._world.start(self._each_minute(lambda worker: worker.work.sweep()))
+        if self.stage.chats:
+            self._world.start(self._each_minute(lambda worker: worker.assistant.door.tick()))
+            self._world.start(self._each_minute(lambda worker: worker.assistant.schedules.tick()))
 
     def worker(self):
-        """Any of them. The platform starts another in place of one that has died."""
+        """Any of them. The platform starts another in place of one that is silent."""
         place = self._world.dice.randrange(len(self._workers))
-        if not (self._workers[place] and self._workers[place].process.alive):
+        process = self._workers[place] and self._workers[place].process
+        if not (process and process.alive and process.frozen_until < self._world.loop.now + 1):
             self._workers[place] = Worker(self)
         return self._workers[place]
 
     def is_quiet(self):
         return not (
             self.broker.held
+            or self._world.loop.now < self._world.thaws + 10
             or self.machines.all
             or any(container.unsent for container in self.containers.values())
             or any(name.startswith(names.TICKETS) for name in self.shelf.items)
@@ -111,5 +118,5 @@ class Cloud:
         while True:
             worker = self.worker()
             with suppress(ConnectionError, StorageFailed, Unavailable):
-                await self._world.ask(worker.process, lambda it=worker: sweep(it))
+                await self._world.ask(worker.process, sweep, worker)
             await self._world.pause(TIMER_SECONDS, TIMER_SECONDS)

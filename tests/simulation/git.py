@@ -131,6 +131,7 @@ class Git:
         return ["elsewhere"] if any(it.startswith("stray") for it in lines) else [*CONFLICT]
 
     async def _call(self, act, *arguments, what="a git call"):
+        self._world.may_freeze("frozen git call")
         await self._world.pause(0.005, 0.1)
         await self._world.point(f"before {what}")
         result = act(*arguments)

@@ -9,8 +9,8 @@ import random
 import time
 from contextlib import ExitStack, contextmanager
 
-from tests.simulation import azure, machines
-from treadle.bootstrap import sandboxed
+from tests.simulation import azure, chats, machines
+from treadle.bootstrap import channels, sandboxed
 from treadle.platforms.azure import bus
 from treadle.platforms.local import host, switchboard
 from treadle.platforms.remote.inside import workspaces
@@ -39,7 +39,10 @@ REPLACEMENTS = (
     (switchboard, "LOOK_SECONDS", 3.0),
     (bus, "ServiceBusMessage", azure.Message),
     (bus, "due_in", lambda seconds: seconds),
+    (channels, "find_kind", str),
+    (channels, "open_channel", chats.open_channel),
     (sandboxed, "GatewayClient", machines.Gateway),
+    (workspaces, "SharedFolder", machines.open_shared),
     (workspaces, "_open", machines.open_inside),
 )
 

@@ -93,8 +93,9 @@ class Server:
         self.engine = engine = Engine(ports)
         sites = RemoteSites("sqlite")
         self.service = build_service(engine, None, public_url=URL, host=self.host, sites=sites)
-        routes, self._duties = stage.chats.wire(self) if stage.chats else ([], [])
-        bus.subscribe(world.watched([*engine.routes, *self.service.routes, *routes]))
+        self._assistant = stage.chats and stage.chats.wire(engine, self.service, home=home)
+        self._world, self._home = world, home
+        bus.subscribe(world.watched([*engine.routes, *self.service.routes]))
 
     def duties(self):
         async def in_a_project(run):
@@ -102,7 +103,14 @@ class Server:
 
         yield lambda: self.host.keep_watch(in_a_project, self.service.notify)
         yield self.engine.environment.keep_sweeping
-        yield from self._duties
+        if self._assistant:
+            yield lambda: self._assistant.schedules.keep_time(self._home)
+            yield self._keep_delivering
+
+    async def _keep_delivering(self):
+        while True:
+            await self._assistant.door.tick()
+            await self._world.pause(10, 10)
 
 
 class Local:
@@ -115,7 +123,7 @@ class Local:
 
     def boot(self):
         self._servers.append(server := Server(self))
-        server.process.on_death.append(self._died)
+        server.process.on_silence.append(self._died)
         server.disk.on_failure.add(lambda _: self._world.loop.call_later(0.1, server.process.kill))
         for duty in server.duties():
             self._world.start(self._until_storage_fails(duty), server.process)

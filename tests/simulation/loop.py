@@ -18,13 +18,16 @@ class Process:
 
     def __init__(self, name):
         self.name, self.alive, self.frozen_until = name, True, 0.0
-        self.on_death = []
+        self.on_silence = []
 
     def kill(self):
         if self.alive:
             self.alive = False
-            for notify in list(self.on_death):
-                notify()
+            self.fall_silent()
+
+    def fall_silent(self):
+        for notify in list(self.on_silence):
+            notify()
 
 
 class Handle:

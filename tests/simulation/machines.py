@@ -2,14 +2,13 @@
 
 import asyncio
 from contextlib import asynccontextmanager, suppress
-from contextvars import ContextVar
 from types import SimpleNamespace
 
 import msgspec
 
 from tests.simulation.loop import Process
 from tests.simulation.workspaces import Workspace, Workspaces
-from tests.simulation.world import HANDLING
+from tests.simulation.world import HANDLING, STAGE
 from treadle.bootstrap.sandboxed import carry_out
 from treadle.contracts.callbacks import CALL_BACK, Call, Files, Order, TurnJob
 from treadle.contracts.environment import Machine
@@ -17,8 +16,6 @@ from treadle.contracts.errors import StorageFailed, TreadleError, Unauthenticate
 from treadle.platforms.remote.inside.gateway import GatewayClient, Revoked
 from treadle.platforms.remote.inside.repository import SavedTree
 from treadle.platforms.remote.ports import MachineGone
-
-CLOUD = ContextVar("cloud")
 
 
 class Machines:
@@ -105,7 +102,6 @@ class Machines:
             process.frozen_until = self._world.loop.now + self._world.dice.uniform(100, 200)
 
     async def _carry_out(self, order):
-        CLOUD.set(self._cloud)
         HANDLING.set(order.job.request if isinstance(order.job, TurnJob) else order.job.workspace)
         try:
             await carry_out(order)
@@ -120,7 +116,12 @@ class Gateway(GatewayClient):
 
     def __init__(self, order):
         self.nudged = asyncio.Event()
-        self._url, self._session, self._token, self._cloud = "", self, order.token, CLOUD.get()
+        self._url, self._session, self._token, self._cloud = (
+            "",
+            self,
+            order.token,
+            STAGE.get().platform,
+        )
 
     @asynccontextmanager
     async def post(self, method, data):
@@ -190,6 +191,10 @@ class Saved(SavedTree):
         return self._workspace
 
 
+def open_shared(spec, local, callbacks, top):
+    return Saved(STAGE.get(), spec, callbacks)
+
+
 def open_inside(spec, callbacks, top):
-    stage = CLOUD.get().stage
+    stage = STAGE.get()
     return Workspaces(stage), Saved(stage, spec, callbacks)

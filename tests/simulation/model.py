@@ -71,7 +71,7 @@ class Models:
             when = dice.choice(("now", "after_turn"))
             return [("send_message", {"to": to, "text": "Note.", "when": when})]
         if "start_goal" in tools and dice.random() < 0.5:
-            return [dice.choice((("spawn", {"task": "Look."}), ("post", {"what": self._line()})))]
+            return [self._assist()]
         for tool, arguments in (
             ("ask_user", {"question": "Which?"}),
             ("fail", {"reason": "The model gave up."}),
@@ -80,6 +80,12 @@ class Models:
             if tool in tools and mishap(0.08):
                 return [(tool, arguments)]
         return [self._write(tools) for _ in range(dice.choice((1, 1, 1, 2, 3)))]
+
+    def _assist(self):
+        graph = json.dumps({"name": "asked", "tasks": [{"id": "t0"}]})
+        calls = [("post", {"what": self._line()})] * 2 + [("message", {"text": self._line()})]
+        calls += [("spawn", {"task": "Look."}), ("start_run", {"graph": graph})]
+        return self._dice.choice(calls)
 
     def _write(self, tools):
         if "append_file" in tools and self._dice.random() < 0.5:

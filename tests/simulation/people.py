@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from contextvars import Context
 
 from tests.simulation.git import URL
 from tests.simulation.work import any_work
@@ -26,6 +27,7 @@ class People:
         self._heard = Counter()
         self.busy, self.started, self.accepted = 0, [], Counter()
         self.project = self.member = None
+        self.has_revoked = False
         stage.audit.listeners.append(self._hear)
 
     async def set_up(self):
@@ -45,12 +47,11 @@ class People:
             self.do(self._start(number))
 
     def do(self, work):
-        async def counted():
-            await work
+        def done(_):
             self.busy -= 1
 
         self.busy += 1
-        self._world.start(counted())
+        self._world.start(work).add_done_callback(done, context=Context())  # of no process
 
     async def call(self, caller, operation, key=None, **fields):
         """Its answer, or its refusal. As a client does, it tries again under the same key."""
@@ -60,9 +61,11 @@ class People:
             try:
                 return await self._world.ask(
                     worker.process,
-                    lambda it=worker: it.service.call(
-                        caller, operation, request, idempotency_key=key
-                    ),
+                    worker.service.call,
+                    caller,
+                    operation,
+                    request,
+                    idempotency_key=key,
                 )
             except PASSING:
                 await self._world.pause(0.5, 5)
@@ -74,7 +77,7 @@ class People:
         world, key = self._world, f"key{self._world.number('key')}"
         world.note(f"{caller.principal} asks for {operation.name} {_brief(fields)}")
         self.accepted[operation.name, "asked"] += 1
-        barred = self._bar_on(caller)
+        barred = caller.principal in self._audit.barred
         tries = [self.call(caller, operation, key, **fields)]
         if repeated := world.fault("repeated request"):
             tries.append(self.call(caller, operation, key, **fields))
@@ -83,7 +86,8 @@ class People:
         world.note(f"{operation.name} is answered: {'yes' if taken else answers[0]}")
         if not taken:
             return None
-        world.require(not barred or barred != self._bar_on(caller), "authority is live", fields)
+        barred = barred and caller.principal in self._audit.barred
+        world.require(not barred, "authority is live", fields)
         self.accepted[operation.name] += 1
         if repeated and caller != self.member:
             taken.append(await self.call(caller, operation, key, **fields))
@@ -92,9 +96,6 @@ class People:
             same = operation is ops.CANCEL_RUN
             world.require(same or isinstance(other, Conflict), "a key is for one request", other)
         return taken[0]
-
-    def _bar_on(self, caller):
-        return caller.principal in self._audit.barred and self._world.seen[REVOKED]
 
     def _anyone(self):
         return self._dice.choice([OPERATOR, *([self.member] * 2 if self.member else [])])
@@ -108,13 +109,13 @@ class People:
         if accepted := await self.request(self.member or OPERATOR, operation, **fields):
             self.started.append(accepted.run_id)
         else:
-            self._world.require(self._world.seen[REVOKED], "valid work is accepted", fields)
+            self._world.require(self.has_revoked, "valid work is accepted", fields)
 
     def _hear(self, owner, partition, writes, send):
         if not (owner in ("orchestrator", "agenthost") and send):
             return
         run = self._audit.runs.get(send[0].run)
-        if not (run and run.head):
+        if not run:
             return
         news, self._heard[run.id] = run.entries[self._heard[run.id] :], len(run.entries)
         for entry in news:
@@ -125,7 +126,10 @@ class People:
             elif entry.type in ("run.failed", "run.cancelled", "run.succeeded"):
                 if self._whim(0.3 if entry.type == "run.succeeded" else 0.9):
                     self.do(self._meddle(run, self._dice.choice(REVIVALS)))
-            elif self._whim(0.06):
+            elif self.member and not self.has_revoked and self._world.fault("revoked permission"):
+                self.has_revoked = True
+                self.do(self._revoke())
+            elif run.head and self._whim(0.06):
                 self.do(self._meddle(run, self._dice.choice(MEDDLING)))
 
     def _whim(self, chance):
@@ -138,8 +142,7 @@ class People:
         if self._dice.random() < 0.03 or len(run.gates) > 40:
             return
         self.do(self._decide(run, gate))
-        if self._dice.random() < 0.2:
-            self._world.inject("second answer")
+        if self._world.fault("second answer"):
             self.do(self._decide(run, gate))
 
     async def _decide(self, run, gate):
@@ -182,9 +185,6 @@ class People:
             self._world.note("someone commits to main")
             self._stage.git.commit_by_hand("main")
             return
-        if what == "revoke":
-            await self.revoke()
-            return
         scope = dice.choice(({}, {"task": task.id}, {"workstream": task.workstream_id}))
         operation, fields = {
             "cancel": (ops.CANCEL_RUN, {}),
@@ -201,12 +201,9 @@ class People:
         }[what]
         await self.request(self._anyone(), operation, run_id=run.id, **fields)
 
-    async def revoke(self):
-        if not self.member or self._world.number("revocation") > 1:
-            return
+    async def _revoke(self):
         who = {"project_id": self.project, "principal_id": self.member.principal}
         await self.call(ADMIN, projects.REMOVE_MEMBER, **who)
-        self._world.inject("revoked permission")
         self._audit.bar(self.member.principal, True)
         await self._world.pause(1, 60)
         self._audit.bar(self.member.principal, False)
@@ -217,10 +214,9 @@ class People:
         await self.call(ADMIN, projects.SET_MEMBER, role="contributor", **who)
 
 
-REVOKED = "fault: revoked permission"
 REVIVALS = "retry", "retry", "reset", "follow up"
 MEDDLING = (
-    *("cancel", "reset", "commit", "revoke") * 3,
+    *("cancel", "reset", "commit") * 3,
     *("retry", "follow up", "message", "spawn", "detach", "stop", "suspend", "redirect", "amend"),
 )
 

@@ -10,16 +10,18 @@ from typing import NamedTuple
 
 from tests.simulation import model
 from tests.simulation.audit import Audit
+from tests.simulation.chats import Chats
 from tests.simulation.cloud import Cloud
 from tests.simulation.git import URL, Git
 from tests.simulation.inside import inside
 from tests.simulation.local import Local
 from tests.simulation.people import People
 from tests.simulation.verdict import Verdict
-from tests.simulation.world import World
+from tests.simulation.world import STAGE, World
 from treadle.bootstrap.engine import Ports
 from treadle.contracts.settings import ServerSettings, Settings
 
+PLATFORMS = {"local": Local, "azure": Cloud}
 MOST_STEPS = 1_000_000
 PATIENCE_SECONDS = 3 * 3600  # longer than any of the product's deadlines
 IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
@@ -27,23 +29,38 @@ IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 
 class Result(NamedTuple):
     seed: int
+    options: list  # that the command needs to play it again
     promise: str | None  # the one that was broken
     detail: str
     trace_hash: str
     seen: Counter
     points: int  # at which a process could have crashed
 
+    @property
+    def complaint(self):
+        cause = self.detail.strip().rpartition("\n")[2][:200]
+        command = " ".join(["scripts/simulate", str(self.seed), "--trace", *self.options])
+        return (
+            f"Seed {self.seed} breaks the promise: {self.promise}. {cause}\n  Replay it: {command}"
+        )
+
 
 class Stage:
     """All that one seed has in it."""
 
-    def __init__(self, world):
+    def __init__(self, world, platform=None):
         self.world, dice = world, world.dice
+        by_chance = "azure" if dice.random() < 0.2 else "local"
         self.git = Git(world)
         self.audit = Audit(world, self.git)
-        self.platform = Cloud(self) if dice.random() < 0.25 else Local(self)
-        self.people, self.chats = People(self), None
-        self.settings = Settings(model=model.NAME, server=ServerSettings(repositories=(URL,)))
+        self.platform = PLATFORMS[platform or by_chance](self)
+        self.people = People(self)
+        self.chats = Chats(self) if dice.random() < 0.15 else None
+        self.settings = Settings(
+            model=model.NAME,
+            server=ServerSettings(repositories=(URL,)),
+            **self.chats.settings if self.chats else {},
+        )
 
     def ports(self, **own):
         return Ports(
@@ -58,20 +75,30 @@ class Stage:
     async def perform(self):
         world, dice = self.world, self.world.dice
         world.reach(f"world: {self.platform.name}")
+        STAGE.set(self)
         self.platform.boot()
-        if dice.random() < 0.25:
+        if self.chats or dice.random() < (0.4 if world.may_have("revoked permission") else 0.05):
             with world.spared():
                 await self.people.set_up()
-        self.people.start_runs(2 if dice.random() < 0.05 else 1)
+                if self.chats:
+                    await self.chats.pair()
+        if self.chats:
+            self.chats.begin()
+        else:
+            self.people.start_runs(2 if dice.random() < 0.05 else 1)
         await self._until_quiet()
         world.calm()
         await self._until_quiet()
         await Verdict(self).give()
+        if self.chats:
+            self.chats.check()
         world.loop.stopped = True
 
     async def _until_quiet(self):
         world = self.world
-        while self.people.busy or not self.platform.is_quiet():
+        while self.people.busy or not all(
+            it.is_quiet() for it in (self.platform, self.chats) if it
+        ):
             stuck = world.loop.now > self.audit.last_progress + PATIENCE_SECONDS
             world.require(
                 not stuck, "every run ends or waits on a person", "It never came to rest."
@@ -79,21 +106,26 @@ class Stage:
             await asyncio.sleep(3)
 
 
-def play(seed, *, crash_at=None, show=None):
-    return Context().run(_play, seed, crash_at, show)
+def play(seed, **terms):
+    return Context().run(_play, seed, **terms)
 
 
-def _play(seed, crash_at, show):
+def _play(seed, platform=None, faults=None, crash_at=None, show=None):
     folder = tempfile.mkdtemp(prefix="treadle-simulation-", dir=IN_MEMORY)
-    world = World(seed, folder, crash_at=crash_at, show=show)
+    world = World(seed, folder, faults=faults, crash_at=crash_at, show=show)
+    options = [f"--platform {platform}"] * bool(platform) + [
+        f'--fault "{it}"' for it in faults or ()
+    ]
+    options += [f"--crash-at {crash_at}"] * (crash_at is not None)
     with inside(world, seed):
-        stage = Stage(world)
+        stage = Stage(world, platform)
         try:
             world.start(stage.perform())
             world.loop.run(MOST_STEPS)
             world.require(world.loop.stopped, "every run ends or waits on a person", "It spins.")
             promise, detail = world.broken or (None, "")
-            return Result(seed, promise, detail, world.trace_hash, +world.seen, world.points)
+            outcome = promise, detail, world.trace_hash, +world.seen, world.points
+            return Result(seed, options, *outcome)
         finally:
             world.end()
             stage.platform.close()

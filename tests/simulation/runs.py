@@ -22,6 +22,7 @@ class Run:
         self.id, self.head, self.plan, self.stage = id, None, None, "outcome"
         self.specs, self.tasks, self.workstreams, self.gates = {}, {}, {}, {}
         self.entries, self.types = [], Counter()  # all that was sent to its journal
+        self.batches = {}
         self.landed = defaultdict(list)  # commits, by task
         self.sessions = defaultdict(list)  # of each task's authors, since its last reset
         self.approved = set()  # workstreams, each with a head

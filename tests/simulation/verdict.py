@@ -11,6 +11,7 @@ from treadle.contracts.environment import LIST_LEASES
 from treadle.contracts.turns import Answered, Replied
 from treadle.owners.orchestrator.plan import task_branch, workstream_branch
 
+ENDED = "succeeded", "failed", "cancelled"
 # Each of these events has one request behind it.
 REQUESTED = {
     "run.reset": "runs.reset",
@@ -33,7 +34,7 @@ class Verdict:
             await self._check_journal(run, view)
             await self._check_leases(run, view)
             await self._check_work(run, view)
-            self._check_mail(run, view)
+            self._check_mail(run)
         self._check_requests(runs)
         self._require(self._audit.activity == activity, "reading history runs nothing")
 
@@ -115,14 +116,15 @@ class Verdict:
             branches.append(task_branch(run.id, task))
         return set().union(*(git.tree(git.branches[it]) for it in branches if it in git.branches))
 
-    def _check_mail(self, run, view):
+    def _check_mail(self, run):
         fates = {}
         for entry in run.entries:
             if entry.type.startswith("message."):
-                fates.setdefault(entry.data["message"], []).append(entry.type[len("message.") :])
-        for number, fate in fates.items():
+                about = entry.data["message"], entry.task
+                fates.setdefault(about, []).append(entry.type.removeprefix("message."))
+        for (number, task), fate in fates.items():
             ends = [it for it in fate if it in ("delivered", "undeliverable", "expired")]
-            settled = len(ends) == 1 or (not ends and view.resumable)
+            settled = len(ends) == 1 or (not ends and run.status_of(task) not in ENDED)
             self._require(settled, "a message is delivered or returned, once", (number, fate))
 
 

@@ -13,6 +13,7 @@ from treadle.contracts.errors import TreadleError
 from treadle.contracts.records import changed
 
 EPOCH = 1_900_000_000.0
+STAGE = ContextVar("stage")  # for the stand-ins that the product makes itself
 HANDLING = ContextVar("handling")  # the message for which a port is being called
 
 # The chance of each fault, each time that it could happen, in a world that has that fault.
@@ -33,10 +34,12 @@ CRASHES = {
     "a chat post": 0.1,
 }
 FAULTS = {
+    **{f"crash {when} {it}": CRASHES[it] for it in CRASHES for when in ("before", "after")},
     "duplicated message": 0.06,
     "delayed message": 0.06,
     "lost message lock": 0.02,
     "frozen worker": 0.004,
+    "frozen git call": 0.04,
     "slow read": 0.015,
     "slow commit": 0.02,
     "throttled store": 0.003,
@@ -48,6 +51,8 @@ FAULTS = {
     "sandbox service down": 0.03,
     "model outage": 0.04,
     "full disk": 0.01,
+    "revoked permission": 0.03,
+    "second answer": 0.3,
     "repeated request": 0.25,
     "chat platform down": 0.15,
     "chat rate limit": 0.15,
@@ -57,22 +62,26 @@ FAULTS = {
 
 
 class World:
-    """With `crash_at`, the only fault is one crash, at the point with that number."""
+    """With `faults`, it has only those, and often. With `crash_at`, it has one crash there."""
 
-    def __init__(self, seed, folder, *, crash_at=None, show=None):
+    def __init__(self, seed, folder, *, faults=None, crash_at=None, show=None):
         self.loop, self.folder = Loop(), folder
         self.dice = dice = random.Random(seed)
         self.seen, self.broken = Counter(), None
         self.points, self._crash_at = 0, crash_at
         self._trace, self._show = hashlib.sha256(), show
         # Each world has only some faults, so that no common one always hides a rare one.
-        self._rates = {kind: rate for kind, rate in FAULTS.items() if dice.random() < 0.5}
-        for what, rate in CRASHES.items():
-            if dice.random() < 0.6:
-                self._rates[f"crash before {what}"] = self._rates[f"crash after {what}"] = rate
-        self._faults_left = dice.choice((2, 4, 8, 20)) if crash_at is None else 0
+        share = dice.choice((0.15, 0.4, 0.8))
+        boost = min(0.6 / share, 4)
+        self._rates = {it: rate * boost for it, rate in FAULTS.items() if dice.random() < share}
+        self._faults_left = dice.choice((2, 4, 8, 20))
+        if faults:
+            self._rates, self._faults_left = {it: min(6 * FAULTS[it], 0.7) for it in faults}, 20
+        if crash_at is not None:
+            self._faults_left = 0
         self._mishaps_left = dice.choice((0, 1, 2, 5))
         self._numbers = Counter()
+        self.has_rivals, self.thaws = False, 0.0
 
     def clock(self):
         return EPOCH + self.loop.now
@@ -101,6 +110,9 @@ class World:
             self.broken = promise, str(detail)
             self.note(f"BROKEN: {promise}")
             self.loop.stopped = True
+
+    def may_have(self, kind):
+        return kind in self._rates
 
     def fault(self, kind):
         if self._faults_left and (rate := self._rates.get(kind)) and self.dice.random() < rate:
@@ -149,6 +161,15 @@ class World:
                 process.kill()
         return not process.alive
 
+    def may_freeze(self, fault):
+        """After a long silence others take its work over, and then it goes on where it was."""
+        if self.has_rivals and (process := PROCESS.get()) and self.fault(fault):
+            seconds = self.dice.choice((1, 10, 40, 100))
+            process.frozen_until = self.loop.now + seconds
+            self.thaws = max(self.thaws, process.frozen_until)
+            if seconds > 1:
+                process.fall_silent()
+
     async def point(self, when):
         if self.crashes(when):
             await self.loop.create_future()
@@ -171,8 +192,8 @@ class World:
     def internal_error(self, error):
         self.require(False, "no internal error", "".join(traceback.format_exception(error)))
 
-    async def ask(self, process, work):
-        """Have a process do something. ConnectionError if it dies before it answers."""
+    async def ask(self, process, work, *arguments, **named):
+        """Have a process do something. ConnectionError if it dies or freezes first."""
         answer = self.loop.create_future()
 
         def hang_up():
@@ -181,7 +202,7 @@ class World:
 
         async def serve():
             try:
-                result = await work()
+                result = await work(*arguments, **named)
             except TreadleError as error:
                 if not answer.done():
                     answer.set_exception(error)
@@ -191,12 +212,12 @@ class World:
 
         if not process.alive:
             raise ConnectionError
-        process.on_death.append(hang_up)
+        process.on_silence.append(hang_up)
         try:
             self.start(serve(), process)
             return await answer
         finally:
-            process.on_death.remove(hang_up)
+            process.on_silence.remove(hang_up)
 
     def watched(self, routes):
         """A bus would try a handler again after any error, and so hide one."""

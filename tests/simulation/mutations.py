@@ -1,0 +1,125 @@
+"""Faults put into the product on purpose, to show that the simulation finds them.
+
+Each compiles one function again with a piece of its text changed. The product has no switch.
+"""
+
+import inspect
+import textwrap
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from treadle.agent import calls
+from treadle.owners.agenthost.host import AgentHost
+from treadle.owners.agenthost.session import SessionLog
+from treadle.owners.events.journal import Journal
+from treadle.owners.orchestrator.guard import RunGuard
+from treadle.owners.orchestrator.rules import checks, workstreams
+from treadle.owners.orchestrator.runs import Runs
+from treadle.owners.orchestrator.state import RunState
+from treadle.platforms.azure.outbox import Outbox
+from treadle.platforms.local.driver import Driver
+
+
+class Mutation(NamedTuple):
+    function: object
+    old: str
+    new: str
+    promise: str  # that it breaks
+    terms: dict = {}  # under which that is soon seen
+
+    @contextmanager
+    def applied(self):
+        source, real = textwrap.dedent(inspect.getsource(self.function)), self.function.__code__
+        assert source.count(self.old) == 1, f"{self.function.__qualname__} has changed"
+        made = {}
+        exec(source.replace(self.old, self.new), dict(self.function.__globals__), made)
+        self.function.__code__ = made[self.function.__name__].__code__
+        try:
+            yield
+        finally:
+            self.function.__code__ = real
+
+
+def on(platform, *faults):
+    return {"platform": platform, "faults": faults or None}
+
+
+STUCK = "every run ends or waits on a person"
+MUTATIONS = {
+    "no-fence-check": Mutation(
+        AgentHost._open,
+        "if (stored.value.fence, stored.value.finished) > (message.fence, False):",
+        "if False:",
+        "a fence that is over writes nothing",
+        on("local", "slow commit", "crash before an fsync", "crash after an fsync"),
+    ),
+    "no-fence-check-of-checks": Mutation(
+        checks.finish,
+        '(part.status, part.fence) != ("checking", report.fence)',
+        "False",
+        "no internal error",
+        on("azure", "duplicated message"),
+    ),
+    "no-de-duplication": Mutation(
+        Journal._append,
+        ", if_match=None)",
+        ")",
+        "the journal has each event once",
+        on("azure", "duplicated message"),
+    ),
+    "no-outbox-sweep": Mutation(
+        Outbox.sweep, "map(self._publish_again, left)", "[]", STUCK, on("azure", "bus outage")
+    ),
+    "no-local-outbox-sweep": Mutation(
+        Driver.sweep, "if id not in self._accepted:", "if False:", STUCK, on("local")
+    ),
+    "no-etag": Mutation(
+        Runs._commit,
+        'Put("head", state.head, cached.etag)',
+        'Put("head", state.head)',
+        "a run's versions follow one another",
+        on("azure"),
+    ),
+    "no-fsync-before-a-command": Mutation(
+        SessionLog.save,
+        "await self._store.flush()",
+        "pass",
+        "an intent is on disk before its effect",
+        on("local"),
+    ),
+    "no-memory-of-intents": Mutation(
+        calls.run_call,
+        "if call.id in turn.history.intents:",
+        "if False:",
+        "a command is not repeated",
+        on("local", "crash after a command"),
+    ),
+    "no-wait-for-dependencies": Mutation(
+        RunState.__init__,
+        "{node: len(needs) for",
+        "{node: len(needs) * (node not in topology.tasks) for",
+        "no task starts before its dependencies",
+        on("local"),
+    ),
+    "no-approval": Mutation(
+        workstreams.finish_proposal,
+        "if nothing or automatic or",
+        "if True or",
+        "nothing merges unapproved",
+        on("local"),
+    ),
+    "no-check": Mutation(
+        checks.take_candidate,
+        "elif check and",
+        "elif False and",
+        "nothing lands unchecked",
+        on("local"),
+    ),
+    "no-live-authority": Mutation(
+        RunGuard.authorise,
+        "if head.acting and",
+        "if False and",
+        "authority is live",
+        on("local", "revoked permission"),
+    ),
+}
