@@ -82,7 +82,7 @@ class Rig:
 
     def processes(self):
         root = str(self.root)
-        return [it for it in psutil.process_iter(["cwd", "cmdline"]) if it.info["cwd"] == root]
+        return [it for it in psutil.process_iter(["cwd"]) if it.info["cwd"] == root]
 
     @property
     def requests(self):

@@ -1,6 +1,6 @@
 """What every harness does alike. Each test covers several rules, as a real one is slow to start.
 
-TEST_HARNESSES="claude_code codex gemini" runs it on those presets instead, from PATH.
+TEST_HARNESSES="copilot_cli claude_code" runs all of it on those instead. Presets come from PATH.
 """
 
 import json
@@ -36,7 +36,13 @@ from treadle.contracts.turns import (
 )
 
 
-@pytest.fixture(params=os.environ.get("TEST_HARNESSES", "").split() or AGENTS)
+CHOSEN = os.environ.get("TEST_HARNESSES", "").split()
+# Copilot's CLI takes over a second of CPU at each start, so unless it is chosen it gets two tests.
+QUICK = [name for name in AGENTS if name != "copilot_cli"]
+on_every_harness = pytest.mark.parametrize("rig", CHOSEN or AGENTS, indirect=True)
+
+
+@pytest.fixture(params=CHOSEN or QUICK)
 def rig(rig, request):
     return rig.use(request.param)
 
@@ -45,6 +51,7 @@ def sh(command):
     return partial(shell, command=command)
 
 
+@on_every_harness
 async def test_it_works_in_the_sandbox_with_treadles_tools_and_no_key(rig, tmp_path):
     (tmp_path / "private.txt").write_text("not for agents")
     (rig.root / ".env").write_text(SECRET)
@@ -128,6 +135,7 @@ async def test_a_pause_a_spent_budget_and_an_outage_each_suspend_it(rig):
     assert (rig.root / "log").read_text() == "x\n" and len(rig.requests[-1].tool_results) == 1
 
 
+@on_every_harness
 async def test_after_a_crash_no_command_and_no_recorded_call_is_repeated(rig):
     rig.script(sh("echo first"), sh("echo x >> log; setsid sleep 600 & sleep 600"), DONE)
     await rig.crash_once("log")

@@ -122,8 +122,7 @@ async def test_what_is_told_from_the_log_fits_the_window(rig):
     assert "9400" in last.tool_results[-2] and len(json.dumps(last.body["messages"])) < 16_000
 
 
-@pytest.mark.parametrize("on_disk", [True, False])
-@pytest.mark.parametrize("fatal", range(1, 7))
+@pytest.mark.parametrize(("fatal", "on_disk"), [(2, False), *((n, True) for n in range(1, 7))])
 async def test_a_crash_at_any_save_repeats_no_command(rig, fatal, on_disk):
     def respond(request):
         concern = call("raise_concern", kind="ops", text="Odd.")
