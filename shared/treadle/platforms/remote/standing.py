@@ -51,6 +51,9 @@ class RemoteSites:
     async def repository(self, path: str, *, vouched: bool) -> str:
         raise BadInput("This service has no folders. Name the repository as https://HOST/PATH.")
 
+    async def git_folder(self, path: str) -> str:
+        return path
+
     def remote(self, project: str, url: str) -> str:
         if url.startswith("ssh:"):
             raise BadInput("A sandbox cannot use ssh. Name the repository as https://HOST/PATH.")
