@@ -53,7 +53,8 @@ class Shape(NamedTuple):
         numbers = range(task * self.edited, (task + 1) * self.edited)
         edited = [self.path(number * 7919 % self.files) for number in numbers]
         paths = [*edited, *(path.replace("file_", "new_") for path in edited)]
-        return {path: source_text(f"{task} {path}") for path in paths}
+        # Short, or a busy task would outgrow the model's context.
+        return {path: source_text(f"{task} {path}")[:200] for path in paths}
 
 
 SHAPES = {
@@ -202,7 +203,7 @@ def compare(original: Path, shape: str, mode: str, tasks: int, rounds: int, url:
         same = git(one, "rev-parse", "main^{tree}") == git(other, "rev-parse", "main^{tree}")
         if not same or git(one, "status", "--porcelain"):
             sys.exit(f"Treadle and git ended with different files: {shape}, {mode}.")
-    ratios = []
+    ratios: list[float] = []
     for name, *sides in zip(
         Cost._fields, zip(*ours, strict=True), zip(*theirs, strict=True), strict=True
     ):

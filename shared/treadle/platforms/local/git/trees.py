@@ -5,6 +5,7 @@ libgit2's own diff and merge visit every file, and pygit2's tree builder takes o
 
 import os
 import re
+import stat
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -14,7 +15,8 @@ from pygit2.enums import FileMode, ObjectType
 
 from treadle.contracts.errors import WorkFailed
 
-_ENTRY = re.compile(rb"([0-7]+) ([^\0]+)\0(.{20})", re.DOTALL)
+_ROW = re.compile(rb"[0-7]+ [^\0]+\0.{20}", re.DOTALL)  # a mode, a name and an id
+_FOLDER = b"40000 ", b"040000 "
 MOST_DEPTH = 400
 
 
@@ -67,7 +69,7 @@ def compare(repo: pygit2.Repository, old: str | None, new: str | None) -> dict[s
         prefix, old, new = folders.pop()
         if prefix.count("/") > MOST_DEPTH:
             raise WorkFailed(f"Folders are nested more than {MOST_DEPTH} deep: {prefix[:80]!r}")
-        before, after = _rows(repo, old), _rows(repo, new)
+        before, after = set(_rows(repo, old)), set(_rows(repo, new))
         gone, come = _named(before - after), _named(after - before)
         for name in gone.keys() | come.keys():
             sides = gone.get(name), come.get(name)
@@ -88,37 +90,41 @@ def edit(repo: pygit2.Repository, tree: str, edits: Mapping[str, Entry | None]) 
 def _edit(
     repo: pygit2.Repository, tree: str | None, edits: Mapping[str, Entry | None]
 ) -> str | None:
-    entries: dict[str, Entry | None] = {**_named(_rows(repo, tree))}
+    rows = {_name(row): row for row in _rows(repo, tree)}
     below: dict[str, dict[str, Entry | None]] = defaultdict(dict)
     for path, entry in edits.items():
         name, _, rest = path.partition("/")
         if rest:
             below[name][rest] = entry
+    here = {path: entry for path, entry in edits.items() if "/" not in path}
     for name, inner in below.items():
-        was = entries.get(name)
-        folder = _edit(repo, was.id if was and was.mode == FileMode.TREE else None, inner)
-        entries[name] = Entry(FileMode.TREE, folder) if folder else None
-    for path, entry in edits.items():
-        if "/" not in path and not (path in below and entries[path]):
-            entries[path] = entry
-    rows = sorted(
-        (
-            os.fsencode(name) + b"/" * (e.mode == FileMode.TREE),  # git's order
-            b"%o %b\0%b" % (e.mode, os.fsencode(name), bytes.fromhex(e.id)),
-        )
-        for name, e in entries.items()
-        if e
-    )
-    return str(repo.write(ObjectType.TREE, b"".join(row for _, row in rows))) if rows else None
+        row = rows.get(os.fsencode(name), b"")
+        if folder := _edit(repo, _entry(row).id if row.startswith(_FOLDER) else None, inner):
+            here[name] = Entry(FileMode.TREE, folder)
+        else:
+            here.setdefault(name, None)
+    for name, entry in here.items():
+        rows.pop(raw := os.fsencode(name), None)
+        if entry:
+            rows[raw] = b"%o %b\0%b" % (entry.mode, raw, bytes.fromhex(entry.id))
+    order = sorted(rows, key=lambda name: name + b"/" if rows[name].startswith(_FOLDER) else name)
+    return str(repo.write(ObjectType.TREE, b"".join(rows[it] for it in order))) if rows else None
 
 
-def _rows(repo: pygit2.Repository, tree: str | None) -> set[tuple[bytes, ...]]:
-    return set(_ENTRY.findall(read_object(repo, tree))) if tree else set()
+def _rows(repo: pygit2.Repository, tree: str | None) -> list[bytes]:
+    return _ROW.findall(read_object(repo, tree)) if tree else []
 
 
-def _named(rows: set[tuple[bytes, ...]]) -> dict[str, Entry]:
-    # Early versions of git recorded group-writable files.
-    return {
-        os.fsdecode(name): Entry(int(mode.replace(b"100664", b"100644"), 8), id.hex())
-        for mode, name, id in rows
-    }
+def _name(row: bytes) -> bytes:
+    return row[row.index(b" ") + 1 : -21]
+
+
+def _entry(row: bytes) -> Entry:
+    mode = int(row.partition(b" ")[0], 8)
+    if stat.S_ISREG(mode):  # early versions of git recorded more of a file's permissions
+        mode = FileMode.BLOB_EXECUTABLE if mode & stat.S_IXUSR else FileMode.BLOB
+    return Entry(mode, row[-20:].hex())
+
+
+def _named(rows: set[bytes]) -> dict[str, Entry]:
+    return {os.fsdecode(_name(row)): _entry(row) for row in rows}

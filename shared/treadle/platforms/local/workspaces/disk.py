@@ -115,11 +115,12 @@ def graft(source: bytes, target: bytes) -> None:
     """Move a folder's content into another, replacing whatever is in the way."""
     for name in os.listdir(source):
         new, old = source + b"/" + name, target + b"/" + name
-        if is_folder(stamp(new)) and is_folder(stamp(old)):
+        if is_folder(found := stamp(old)) and is_folder(stamp(new)):
             graft(new, old)
-        else:
+            continue
+        if found != MISSING:
             remove(old)
-            os.rename(new, old)
+        os.rename(new, old)
 
 
 def await_next_tick(folder: bytes) -> None:
