@@ -32,6 +32,7 @@ from treadle.contracts.records import changed
 from treadle.contracts.turns import Completed, NeedsBudget, Stopped
 from treadle.contracts.workspaces import CheckResult, CommandResult
 from treadle.owners.agenthost.session import SessionHead
+from treadle.platforms.remote import names
 from treadle.platforms.remote.calls import raw, stub, tagged
 from treadle.platforms.remote.launcher import MOST_STARTS
 from treadle.platforms.remote.tickets import Charge
@@ -258,7 +259,7 @@ async def test_a_reply_outlasts_its_request_and_its_sandbox_and_is_paid_for_once
         await second.ask(step=1)
         held = await rig.ticket(run)
         key = max(held.ticket.charges)
-        await rig.shelf.clear(f"runs/{run}/work/")
+        await rig.shelf.clear(names.volume(run, held.ticket.key))
         lapsed = {key: Charge(Spend(1.0), until=time.time())}
         await held.change(lambda it: changed(it, charges=it.charges | lapsed))
         assert (await second.ask(step=1)).reply
