@@ -18,7 +18,8 @@ DAY = 86_400
 async def test_a_token_is_stored_hashed_and_checked_with_two_reads(rig):
     made = await rig.do(ops.CREATE_TOKEN, name="laptop")
     rig.store.reads = 0
-    assert await rig.authenticate(made.token) == Caller("owner", frozenset({"read", "write"}))
+    caller = await rig.authenticate(made.token)
+    assert (caller.principal, caller.scopes, caller.operator) == ("owner", {"read", "write"}, False)
     assert rig.store.reads == 2
     assert made.id.encode() in rig.on_disk() and made.token[-64:].encode() not in rig.on_disk()
 

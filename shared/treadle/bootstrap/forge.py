@@ -79,3 +79,21 @@ def github(
     access: Callable[[], Access],
 ) -> GitHub:
     return GitHub(settings, Accounts(settings, environ, access), source)
+
+
+async def operators_reach(
+    settings: GitHubSettings,
+    environ: Mapping[str, str],
+    source: Callable[[], SourceControl],
+    repo: str,
+) -> str:
+    """Tries the operator's credential as the start of a run does. It changes nothing."""
+
+    def no_project() -> Access:
+        raise AssertionError("the operator's credential is no project's")
+
+    forge = github(settings, environ, source, no_project)
+    place = await forge.locate(repo, None)
+    async with forge.reach(place, "standard") as repository:
+        name, branch = await repository.inspect()
+    return f"{name} on {place.url} takes pull requests into {branch}"

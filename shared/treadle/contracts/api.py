@@ -45,6 +45,9 @@ class Caller(Record, frozen=True):
     # The same for each repeat of a request with an idempotency key. A handler derives new ids from
     # it, so that a repeat after a crash makes nothing twice.
     request_id: str | None = None
+    # Names the API token or the OAuth grant that it came by. What it sets up to act later ends
+    # with that. A browser's session has none: signing out ends nothing else.
+    credential: str | None = None
 
 
 @dataclass(frozen=True, eq=False)

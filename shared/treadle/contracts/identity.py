@@ -31,6 +31,7 @@ class Loan(Record, frozen=True):
     scopes: frozenset[Scope]
     epoch: int
     expires: float | None = None
+    credential: str | None = None  # of the caller who lent it
 
 
 class Nothing(Spec, frozen=True):

@@ -9,9 +9,11 @@ from contextlib import suppress
 import click
 import uvloop
 
+from treadle.bootstrap.forge import VARIABLES, operators_reach
 from treadle.bootstrap.harnesses import HarnessCatalogue
 from treadle.bootstrap.local import local_admission, local_engine, local_git
 from treadle.contracts.errors import BadInput, TreadleError
+from treadle.contracts.forge import GitHubSettings
 from treadle.contracts.models import ModelRequest, Speaker, UserText
 from treadle.contracts.records import View
 from treadle.contracts.settings import RepositorySettings
@@ -56,7 +58,7 @@ def doctor(model: str | None, call_model: bool, as_json: bool) -> None:
         checks = server_checks(named_project())
     else:
         with suppress(BadInput):  # the check of the settings reports it
-            checks |= channel_checks()
+            checks |= channel_checks() | _github_check()
     findings: list[Finding] = []
     for name, check in checks.items():
         try:
@@ -119,6 +121,26 @@ async def _repository() -> str:
     return f"{facts.path}, " + (
         f"checked by: {check}" if check else "with no check; try: treadle init"
     )
+
+
+def _github_check() -> dict[str, Callable[[], Awaitable[str]]]:
+    settings = load_settings(os.environ).github
+    if settings == GitHubSettings() and not any(map(os.environ.get, VARIABLES)):
+        return {}
+    return {"github": lambda: _github(settings)}
+
+
+async def _github(settings: GitHubSettings) -> str:
+    try:
+        repo = await local_git().top_folder(os.getcwd())
+    except BadInput:
+        return "not tried, with no repository around this folder"
+    try:
+        return await operators_reach(settings, os.environ, local_git, repo)
+    except TreadleError as error:
+        if settings.pull_requests:
+            raise
+        return f"only --pull-request needs it, and that would fail: {error}"
 
 
 async def _model(name: str | None, call: bool) -> str:

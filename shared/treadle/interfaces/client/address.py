@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from ipaddress import ip_address
 from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 from treadle.contracts.errors import BadInput
 from treadle.contracts.identity import API_RESOURCE
+from treadle.contracts.proxies import is_this_machine, proxy_for
 
 
 class Address:
@@ -23,13 +22,13 @@ class Address:
             )
         if not re.fullmatch("[!-~]+", self.token):
             raise BadInput("TREADLE_TOKEN must be the token alone: one word, in ASCII.")
-        near = _is_this_machine(host)
+        near = is_this_machine(host)
         if scheme == "http" and not near and environ.get("TREADLE_ALLOW_HTTP", "").strip() != "1":
             raise BadInput(
                 "TREADLE_URL is plain http to another machine, so the token could be read on the "
                 "way. Use https, or on a network that you trust, set TREADLE_ALLOW_HTTP=1."
             )
-        self.proxy = None if near or proxy_bypass(host) else getproxies().get(scheme)
+        self.proxy = proxy_for(self.url, environ)
 
 
 def _scheme_and_host(url: str) -> tuple[str, str]:
@@ -45,10 +44,3 @@ def _scheme_and_host(url: str) -> tuple[str, str]:
         "TREADLE_URL must be the server's address, with no password or query, "
         "such as https://treadle.example.com or http://127.0.0.1:8733"
     )
-
-
-def _is_this_machine(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback or ip_address(host).is_unspecified
-    except ValueError:
-        return host == "localhost"

@@ -72,6 +72,10 @@ class Credential(Record, frozen=True):
     def key(self) -> str:
         return f"{self.kind}:{self.id}"
 
+    @property
+    def reference(self) -> str:
+        return f"{self.principal}:{self.key}"
+
     def is_live(self, holder: Principal, now: float) -> bool:
         current = self.epoch == holder.epoch and not holder.disabled
         return current and (self.expires is None or now < self.expires)

@@ -152,7 +152,8 @@ class Grants:
 
     async def authenticate(self, token: str, resource: str | None) -> Caller:
         grant, scope = await self._check_access(token, [resource] if resource else RESOURCES)
-        return Bounded(grant.principal, grant.scopes.intersection(scope.split()), delegated=True)
+        scopes = grant.scopes.intersection(scope.split())
+        return Bounded(grant.principal, scopes, credential=grant.reference, delegated=True)
 
     async def _check_access(self, token: str, paths: Sequence[str]) -> tuple[Credential, str]:
         keys = await self.keys.published()

@@ -1,8 +1,9 @@
 """Calls to outside OAuth servers: bounded in time and size, and never redirected."""
 
 import ipaddress
+import os
 import socket
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import urlencode
@@ -14,7 +15,9 @@ from authlib.oauth2.auth import ClientAuth
 from yarl import URL
 
 from treadle.contracts.addresses import is_public
+from treadle.contracts.echoes import without_echoes
 from treadle.contracts.errors import Unavailable
+from treadle.contracts.proxies import proxy_for
 from treadle.contracts.records import Record
 
 T = TypeVar("T")
@@ -76,6 +79,7 @@ async def fetch(
     trusted: bool,
     headers: Mapping[str, str] = {},
     form: str | None = None,
+    secrets: Iterable[str | None] = (),
 ) -> T:
     """`trusted` is for a URL that the operator chose. Any other must be https, and public."""
     if not trusted and (reason := why_not_public(url)):
@@ -86,7 +90,7 @@ async def fetch(
                 connector=aiohttp.TCPConnector(resolver=None if trusted else PublicOnly()),
                 timeout=aiohttp.ClientTimeout(TIMEOUT_SECONDS),
                 # A proxy would resolve the name itself, unchecked.
-                trust_env=trusted and url.startswith("https:"),
+                proxy=proxy_for(url, os.environ) if trusted and url.startswith("https:") else None,
             ) as session,
             session.request(
                 "GET" if form is None else "POST",
@@ -103,10 +107,11 @@ async def fetch(
                     raise Unavailable(f"{url} answered with over {MOST_BYTES:,} bytes.")
     except (aiohttp.ClientError, TimeoutError, ValueError) as error:
         raise Unavailable(f"Cannot reach {url} ({type(error).__name__}).") from error
+    sent = *secrets, headers.get("Authorization", "").partition(" ")[2]
     with suppress(ValueError, RecursionError):
         # Some refuse with status 200, and some send `expires_in` as text.
         if refusal := msgspec.json.decode(body, type=Refusal).error:
-            raise Unavailable(f"{url} refused: {refusal[:40]!r}.")
+            raise Unavailable(f"{url} refused: {without_echoes(refusal, sent)[:40]!r}.")
         if response.status == 200:
             return msgspec.json.decode(body, type=kind, strict=False)
     raise Unavailable(f"{url} answered {response.status}, without the JSON that was expected.")
@@ -125,4 +130,5 @@ async def ask_for_token(
     body = urlencode({name: value for name, value in fields.items() if value})
     content = {"Content-Type": "application/x-www-form-urlencoded"}
     _, headers, form = client.prepare("POST", url, content, body)
-    return await fetch(url, TokenAnswer, trusted=trusted, headers=headers, form=form)
+    sent = client_secret, fields.get("refresh_token"), fields.get("code")
+    return await fetch(url, TokenAnswer, trusted=trusted, headers=headers, form=form, secrets=sent)

@@ -76,9 +76,7 @@ class Identity:
             if not await self._turn_is_live(held.turn):
                 raise Unauthenticated("The turn that this token was for has ended.")
             return Caller(held.principal, held.scopes, turn=held.turn)
-        if held.expires is not None:
-            return Bounded(held.principal, held.scopes, expires=held.expires)
-        return Caller(held.principal, held.scopes)
+        return Bounded(held.principal, held.scopes, credential=held.reference, expires=held.expires)
 
     async def authenticate_session(self, cookie: str) -> Caller:
         return await self.sessions.authenticate(cookie)
@@ -138,12 +136,17 @@ class Identity:
             raise Conflict(f"The principal {holder.id} is disabled.")
         lent = within_own_scopes(caller, scopes or (SCOPES if caller.operator else caller.scopes))
         expires = caller.expires if isinstance(caller, Bounded) else None
-        return Loan(holder.id, lent, holder.epoch, expires)
+        return Loan(holder.id, lent, holder.epoch, expires, caller.credential)
 
     async def honours(self, loan: Loan) -> bool:
         holder = await self._principals.get(loan.principal)
         current = holder is not None and holder.epoch == loan.epoch and not holder.disabled
-        return current and (loan.expires is None or self.clock() < loan.expires)
+        fresh = loan.expires is None or self.clock() < loan.expires
+        return current and fresh and await self.still_stands(loan.credential)
+
+    async def still_stands(self, credential: str | None) -> bool:
+        """Whether a Caller's `credential`, if it had one, is neither revoked nor expired."""
+        return not credential or bool(await self._credentials.live(*credential.split(":")))
 
     async def redeem(self, project: str, name: str, purpose: Purpose) -> Redeemed:
         """Raises NotFound, Forbidden for another purpose, or Unavailable if a refresh fails."""
