@@ -1,6 +1,5 @@
 """The chat channels around a service, on any platform."""
 
-import asyncio
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -11,7 +10,7 @@ from treadle.contracts.settings import ChannelEntry
 from treadle.contracts.store import Secrets
 from treadle.owners.channels.door.lines import HOOK_KIND
 from treadle.owners.channels.door.service import Door
-from treadle.platforms.chat.kinds import find_kind, open_channel
+from treadle.platforms.chat.kinds import open_channel
 
 if TYPE_CHECKING:
     from treadle.bootstrap.service import WiredService
@@ -30,7 +29,6 @@ def wire_channels(
         return environ.get(name, "").strip() or await secrets.get(name)
 
     async def opener(entry: ChannelEntry) -> Channel:
-        await asyncio.to_thread(find_kind, entry.kind)  # an SDK takes seconds to import
         return await open_channel(entry.kind, entry.options, secret)
 
     door = Door(

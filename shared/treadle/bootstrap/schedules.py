@@ -30,7 +30,8 @@ class WiredSchedules:
     ) -> None:
         """`home` is given where schedules fire only while a server runs on it."""
         self._service, store = service, ports.store(OWNER)
-        work = Work(service, conversations, service.projects.roles, Links(store).remember)
+        rights = service.projects.roles, service.identity.still_stands
+        work = Work(service, conversations, *rights, Links(store).remember)
         parts = Documents(store), work, ports.settings.schedules, ports.clock
         schedules = Schedules(*parts, on_change=partial(service.notify, PARTITION))
         service.add(schedules.operations)
