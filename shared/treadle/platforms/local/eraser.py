@@ -52,8 +52,6 @@ class LocalEraser:
                 with suppress(FileNotFoundError):
                     os.rename(layout.run(id), layout.run(folder))
             self._delete(id, elsewhere)
-        for name in f"{id}.lock", f"{id}.bell":
-            (self._home / "locks" / name).unlink(missing_ok=True)
         return await self._workspaces.release_run(folder, keep_workspaces=False)
 
     async def expire(self, span: Span, time_field: str, before: float) -> None:
