@@ -37,9 +37,10 @@ REPLACEMENTS = (
     # Polling for other processes, of which there are none here, would be most of the cost.
     (host, "LOOK_SECONDS", 3.0),
     (switchboard, "LOOK_SECONDS", 3.0),
+    (logging.getLogger("treadle"), "handlers", [logging.NullHandler()]),
+    (logging.getLogger("treadle"), "propagate", False),
     (bus, "ServiceBusMessage", azure.Message),
     (bus, "due_in", lambda seconds: seconds),
-    (channels, "find_kind", str),
     (channels, "open_channel", chats.open_channel),
     (sandboxed, "GatewayClient", machines.Gateway),
     (workspaces, "SharedFolder", machines.open_shared),
@@ -59,8 +60,6 @@ def inside(world, seed):
             setattr(owner, name, value)
         undo.callback(random.setstate, random.getstate())
         random.seed(seed)
-        undo.callback(logging.disable, logging.root.manager.disable)
-        logging.disable()
         undo.callback(asyncio._set_running_loop, asyncio._get_running_loop())
         asyncio._set_running_loop(world.loop)
         undo.callback(gc.enable)
