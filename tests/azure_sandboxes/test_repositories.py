@@ -163,10 +163,12 @@ async def test_only_one_sound_commit_on_the_base_is_taken_from_an_agent(tmp_path
     ):
         bundle = await bundled(source, clone, commit, base)
         with pytest.raises(WorkFailed, match=reason):
-            await source("keep", branch="kept", base=base, commit=commit, bundle=bundle)
+            await source("keep", branch="kept", base=base, commit=commit, bundle=bundle, old=None)
         assert await source("resolve", revision=commit) is None
     bundle = await bundled(source, clone, good, base)
-    await source("keep", branch="kept", base=base, commit=good, bundle=bundle)
+    await source("keep", branch="kept", base=base, commit=good, bundle=bundle, old=None)
+    late = await source("keep", branch="kept", base=base, commit=base, bundle=[], old=None)
+    assert late == good
     assert git(remote.bare, "rev-parse", "kept") == good
 
     candidate = await source(

@@ -186,9 +186,14 @@ class TurnGuard(Guard):
         if not (branch and spec.base and files.commit):
             raise Forbidden("This turn's files are not kept in a repository.")
         self._check_chunks(bundle := files.layers[0] if files.layers else (), self._own)
-        work = await self._sessions.git.keep(
-            spec.site.path, branch, spec.base, files.commit, bundle
-        )
+        work, git = files.commit, self._sessions.git
+        # By compare and swap, as a call can outlive its turn, and must not undo a later one's.
+        old, new = (None if it == spec.base else it for it in (spec.start, work))
+        while (old := await git.keep(spec.site.path, branch, spec.base, work, bundle, old)) != new:
+            await self._held.refresh()
+            await self._held.change(lambda ticket: ticket)  # it is still this sandbox's
+            if await self.is_over():
+                raise StaleWrite("This turn is over.")
         await self._held.change(lambda ticket: changed(ticket, work=work))
         return work
 

@@ -28,12 +28,17 @@ async def perform(job: GitJob, credential: str | None, callbacks: GitCallbacks, 
     arguments = arguments_of(GitPort, job.method, job.arguments)
     repo = arguments.pop(next(iter(arguments)))
 
-    async def keep(branch: str, base: str, commit: str, bundle: tuple[str, ...]) -> str:
+    async def keep(
+        branch: str, base: str, commit: str, bundle: tuple[str, ...], old: str | None
+    ) -> str | None:
+        if commit != base:
+            await admit(bundles, callbacks, base, commit, bundle)
+        if (head := await LocalGit().resolve(mirror.path, f"refs/heads/{branch}")) != old:
+            return head
         if commit == base:
             await LocalGit().delete_branch(mirror.path, branch)
-        else:
-            await admit(bundles, callbacks, base, commit, bundle)
-            set_branch(open_repository(mirror.path), branch, commit)
+            return None
+        set_branch(open_repository(mirror.path), branch, commit)
         return commit
 
     async def work() -> Any:

@@ -24,9 +24,18 @@ RUN = "git"  # in place of a run's id, in its tickets
 
 class GitPort(SourceControl, Protocol):
     async def keep(
-        self, repo: str, branch: str, base: Commit, commit: Commit, bundle: Chunks
-    ) -> str:
-        """Verify an agent's commit, and put it on the branch. If it is `base`, keep no branch."""
+        self,
+        repo: str,
+        branch: str,
+        base: Commit,
+        commit: Commit,
+        bundle: Chunks,
+        old: Commit | None,
+    ) -> str | None:
+        """Verify an agent's commit, and put it on the branch if that is at `old`.
+
+        If it is `base`, keep no branch. Returns where the branch is now. None is no branch.
+        """
 
 
 def location(project: str, url: str) -> str:
