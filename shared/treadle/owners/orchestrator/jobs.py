@@ -124,7 +124,9 @@ class Jobs:
         repo, branch = _branch(state, state.home_of(task.id))
         result = await self._move(state, branch, task.candidate.onto, task.candidate.commit)
         if isinstance(result, Moved) and task.work:
-            await self._source().delete_branch(repo, task_branch(state.head.id, task.id))
+            # Only at this work: by the time of a late repeat, the branch may hold the next.
+            kept = task_branch(state.head.id, task.id)
+            await self._source().delete_branch(repo, kept, only_at=task.work)
         return partial(merge_queue.finish_landing, result=result)
 
     async def _propose(self, state: RunState, workstream: WorkstreamState) -> Recording:
