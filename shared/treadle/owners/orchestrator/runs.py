@@ -26,6 +26,7 @@ T = TypeVar("T")
 PART = cast(type[Part], cast(Any, Part))
 LOG_VERSIONS = 12
 CACHED_RUNS = 256
+CACHED_ENDED_TASKS = 20_000  # besides the latest ended run's, however large that is
 INLINE_INPUT_CHARACTERS = 16_000
 
 
@@ -39,6 +40,11 @@ class Cached:
         self.lock = asyncio.Lock()
         self.state: RunState | None = None
         self.etag: str | None = None
+
+    @property
+    def ended_tasks(self) -> int:
+        state = self.state
+        return len(state.topology.tasks) if state and not state.head.resumable else 0
 
 
 class Runs:
@@ -55,6 +61,9 @@ class Runs:
 
     async def head(self, run: str) -> RunHead | None:
         return await read_head(self._store, run)
+
+    def forget(self, run: str) -> None:
+        self._cache.pop(run, None)
 
     async def create(self, head: RunHead, plan: Plan, rule: Callable[[Decision], None]) -> None:
         """Does nothing if a repeat of the same request has made the run."""
@@ -102,11 +111,21 @@ class Runs:
 
     @asynccontextmanager
     async def _held(self, run: str) -> AsyncIterator[Cached]:
-        self._cache[run] = cached = self._cache.pop(run, None) or Cached()
-        if len(self._cache) > CACHED_RUNS:
-            self._cache.popitem(last=False)
+        if not (cached := self._cache.pop(run, None)):
+            cached = Cached()
+            self._make_room()
+        self._cache[run] = cached
         async with cached.lock:
             yield cached
+
+    def _make_room(self) -> None:
+        if len(self._cache) >= CACHED_RUNS:
+            self._cache.popitem(last=False)
+        ended = [(run, size) for run, it in self._cache.items() if (size := it.ended_tasks)]
+        tasks = 0
+        for run, size in reversed(ended[:-1]):
+            if (tasks := tasks + size) > CACHED_ENDED_TASKS:
+                del self._cache[run]
 
     async def _apply(
         self, cached: Cached, state: RunState, rule: Callable[[Decision], None], *marks: Put
