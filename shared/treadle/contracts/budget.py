@@ -1,6 +1,6 @@
 """Money and tokens: what a call costs, and what may still be spent."""
 
-from operator import add, sub
+from operator import add, ge, sub
 
 from msgspec.structs import astuple
 
@@ -30,7 +30,7 @@ class Spend(Record, frozen=True):
         return Spend(*map(sub, astuple(self), astuple(other)))
 
     def covers(self, other: "Spend") -> bool:
-        return not self.short_of(other)
+        return all(map(ge, astuple(self), astuple(other))) or not self.short_of(other)
 
     def short_of(self, other: "Spend") -> list[str]:
         """The names of the amounts that `other` needs more of."""

@@ -119,6 +119,7 @@ class JournalPage(View, frozen=True):
 
 class SessionRef(RunRef, frozen=True):
     session: str
+    start: Annotated[int, Meta(ge=0, lt=10**9, description="How many steps to leave out.")] = 0
 
 
 class Transcript(View, frozen=True):

@@ -1,10 +1,8 @@
 """The base of all stored and sent data."""
 
-from typing import Any, TypeVar
-
 import msgspec
 
-R = TypeVar("R", bound=msgspec.Struct)
+changed = msgspec.structs.replace
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -13,7 +11,3 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
 
 class View(msgspec.Struct, frozen=True):
     """Shown to users and scripts, always with every field."""
-
-
-def changed(record: R, **fields: Any) -> R:
-    return msgspec.structs.replace(record, **fields)

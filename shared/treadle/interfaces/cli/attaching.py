@@ -33,7 +33,7 @@ TEXT            tell the agent, after the step in hand
 /quit           leave it working, as Ctrl-C does"""
 
 _COMMAND = re.compile(r"/([a-z]+)(?:\s+(.*))?", re.IGNORECASE | re.DOTALL)
-_REST_PER_READ = 5  # a transcript is read whole, so a long one is read less often
+_REST_PER_READ = 5  # a run is read whole, so a large one is read less often
 
 
 @click.command()
@@ -147,9 +147,9 @@ class Attachment:
     async def _show_steps(self, session: str) -> None:
         with suppress(NotFound):  # it has not begun
             found = await self._connection.call(
-                ops.GET_TRANSCRIPT, run_id=self._run.run_id, session=session
+                ops.GET_TRANSCRIPT, run_id=self._run.run_id, session=session, start=self._shown
             )
-            for step in found.steps[self._shown :]:
+            for step in found.steps:
                 self._shown += 1
                 if self._as_json:
                     show_json({"session": session, "step": step})

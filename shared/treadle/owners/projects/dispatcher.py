@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, cast
 
 from treadle.contracts.api import Binding, Caller, Handler, In, Operation, Out
+from treadle.contracts.chat import ConversationRef
 from treadle.contracts.errors import NotFound, Overloaded, TreadleError
 from treadle.contracts.hooks import Hook, HookReply, HookRequest
 from treadle.contracts.operations import GET_RUN, RunOptions, RunRef
@@ -162,7 +163,8 @@ class Dispatcher:
                 answer = await act(caller, False)
             else:
                 answer = await self._receipts.once(caller, operation, request, key, act)
-            if run is None:  # a run's changes are announced by its journal
+            # A run's changes are announced by its journal, and a conversation's by its news.
+            if run is None and not isinstance(request, ConversationRef):
                 project = getattr(request, "project_id", None)
                 self._announce(ProjectRef(project) if project else None)
             if operation is DELETE_RUN:  # and nothing is left to drive
