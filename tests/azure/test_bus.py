@@ -1,6 +1,7 @@
 import asyncio
 import time
 
+import msgspec
 import pytest
 from azure.servicebus import ServiceBusMessage
 
@@ -48,7 +49,8 @@ async def test_sessions_are_by_key_and_work_holds_up_only_its_repeats(stack, azu
 async def test_a_delayed_message_comes_when_due(stack, azure):
     own, launched = Handler(), Handler()
     subscribe(azure, own, launched)
-    await azure.bus.send(Note("r", "deadline"), delay=3_600)
+    later = Note("r", "deadline")
+    await azure.bus.publish([azure.bus.address(later, msgspec.json.encode(later))], delay=3_600)
     await azure.bus.send(Chore("r", "turn"))
     await drain(stack, azure, ahead=0)
     assert (own.handled, launched.handled) == ([], ["turn"])

@@ -20,6 +20,7 @@ from treadle.contracts.records import changed
 from treadle.platforms.local.workspaces import disk
 from treadle.platforms.remote import layers, names
 from treadle.platforms.remote.inside.conversation import SharedFolder
+from treadle.platforms.remote.inside.workspaces import CAPTURE_TRIES, TurnWorkspaces
 from treadle.platforms.remote.launcher import MOST_STARTS
 
 
@@ -146,6 +147,26 @@ async def test_layers_are_merged_and_freed_and_a_change_meanwhile_is_kept(tmp_pa
         assert [it.id for it in await box.calls.layers()][:-1] == ["winner"]
         root, _ = await started(box, tmp_path / "3")
         assert [(root / it).read_text() for it in ("count", "late")] == ["2.16", "kept"]
+
+
+async def test_files_that_vanish_as_they_are_read_do_not_fail_the_step(tmp_path, monkeypatch):
+    def walk(root, real=disk.walk):
+        found = real(root)
+        if vanishing:
+            raise vanishing.pop()
+        return found
+
+    async with standing_in(tmp_path) as rig:
+        box, vanishing = await turn_of(rig, "churning"), []
+        (top := tmp_path / "machine").mkdir()
+        workspaces = TurnWorkspaces(spec := box.turn.workspace, box.calls, top)
+        await workspaces.prepare(spec)
+        monkeypatch.setattr(disk, "walk", walk)
+        (top / "out/workspace/a").write_text("kept")
+        vanishing += [FileNotFoundError()] * (CAPTURE_TRIES + 1)
+        assert await workspaces.capture(False) is None
+        assert await workspaces.capture(False)
+        assert await rig.work.read_file(spec, "a") == b"kept"
 
 
 async def test_a_conversations_sandbox_reaches_only_what_is_its_own(tmp_path):

@@ -78,10 +78,10 @@ class AzureBus:
             )
         await asyncio.gather(*(self._senders.send(*each) for each in by_topic.items()))
 
-    async def send(self, message: Message, delay: float = 0) -> None:
-        """Outside any commit, so for deadlines: send one before the commit that relies on it."""
+    async def send(self, message: Message) -> None:
+        """Outside any commit."""
         _, (body,) = encode_commit((), [message])
-        await self.publish([self.address(message, body)], delay)
+        await self.publish([self.address(message, body)])
 
     async def receive(self, body: bytes, properties: Mapping[str, Any]) -> None:
         """Handle, reschedule or dead-letter a message from an owner's subscription.

@@ -87,7 +87,8 @@ class ConversationFiles:
             stored = await self._shelf.get(name := names.pile(conversation))
             before = msgspec.json.decode(stored.value, type=Pile) if stored else Pile()
             if (after := rule(before)) != before:
-                await self._shelf.put(name, msgspec.json.encode(after), stored and stored.etag)
+                etag = stored.etag if stored else None
+                await self._shelf.put(name, msgspec.json.encode(after), etag)
             return before, after
 
         return await until_committed(attempt)

@@ -8,7 +8,7 @@ import shutil
 import stat
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import IO
 from urllib.parse import quote, unquote_to_bytes
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
@@ -25,8 +25,7 @@ def pack(root: bytes, paths: Iterable[bytes], file: IO[bytes]) -> None:
     """`paths` has parents first. One that is missing, or that cannot be kept, is a deletion."""
     with ZipFile(file, "w") as archive:
         for path in paths:
-            with suppress(FileNotFoundError):  # a background command took it: the next layer tells
-                _add(archive, root + b"/" + path, ZipInfo(quote(path)))
+            _add(archive, root + b"/" + path, ZipInfo(quote(path)))
 
 
 def unpack(file: IO[bytes], root: bytes) -> None:

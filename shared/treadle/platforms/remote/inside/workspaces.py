@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from treadle.contracts.callbacks import Callbacks, Files, TurnCallbacks
-from treadle.contracts.errors import WorkFailed
+from treadle.contracts.errors import WorkFailed, is_disk_full
 from treadle.contracts.messages import is_conversation
 from treadle.contracts.records import changed
 from treadle.contracts.workspaces import (
@@ -25,6 +25,8 @@ from treadle.platforms.local.workspaces import LocalWorkspaces
 from treadle.platforms.remote.inside.conversation import SharedFolder
 from treadle.platforms.remote.inside.folders import SavedFolder
 from treadle.platforms.remote.inside.repository import BRANCH, SavedTree
+
+CAPTURE_TRIES = 3
 
 
 def _open(
@@ -98,7 +100,13 @@ class TurnWorkspaces:
         async with self._capturing:
             await self._quiet.wait()
             self._one_has_ended = False
-            return await self._saved.capture(last)
+            for _ in range(CAPTURE_TRIES):
+                try:
+                    return await self._saved.capture(last)
+                except OSError as error:
+                    if last or is_disk_full(error):
+                        raise
+            return None  # a background job keeps deleting what is being read: a later step saves
 
     @asynccontextmanager
     async def changing(self) -> AsyncIterator[None]:
