@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from tests.support.repos import commit_files, commit_on, write_files
 from treadle.contracts.errors import WorkFailed, is_disk_full
+from treadle.contracts.workspaces import VISITED
 from treadle.platforms.local.workspaces import disk
 from treadle.platforms.local.workspaces.pool import MOST_SPARES
 from treadle.platforms.local.workspaces.threads import in_thread
@@ -242,3 +243,19 @@ async def test_a_spare_follows_each_kind_of_change_as_a_new_tree_would(bench):
         new = await bench.spaces.prepare(bench.spec(f"new{number}", base=head))
         assert files(reused) == files(Path(new.place.root))
         assert await bench.committed() == {}
+
+
+async def test_a_visitors_edits_reach_neither_a_later_turn_nor_another_task(bench):
+    bench.start({"a": "1", "uv.lock": ""})
+    root = await bench.prepare()
+    await bench.snapshot()
+    Path(bench.workspace.place.private, VISITED).touch()  # though no command has run there
+    await bench.release()
+    assert not root.exists()
+
+    bench.terms = {"setup": "true"}
+    root = await bench.prepare()
+    await bench.snapshot()
+    write_files(root, {"a": "the visitor's"})
+    commit_files(bench.repo, {"uv.lock": "new"})
+    assert (await bench.prepare() / "a").read_text() == "1"

@@ -47,6 +47,7 @@ class Filling:
     def for_returning_agent(self, intact: bool) -> None:
         """Its ignored files and its home stay, unless `setup` must run again."""
         tree, self._returning = self.tree, True
+        tree.is_scanned = False  # a person may have been there since the last turn
         stale = self._command and tree.contents.setup.manifests != self._inputs.manifests
         if stale or not intact or tree.setup_collides(self._listing):
             self._start_clean(False)
@@ -78,5 +79,6 @@ class Filling:
             if setup_passed:
                 setup.manifests = self._inputs.manifests
                 setup.inputs = None if self._returning else self._inputs.everything
+        os.makedirs(tree.private, 0o700, exist_ok=True)  # where a visitor leaves a mark
         tree.renew_git(self._head)
         tree.save()
