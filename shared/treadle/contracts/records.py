@@ -1,6 +1,10 @@
 """The base of all stored and sent data."""
 
+from typing import TypeVar
+
 import msgspec
+
+R = TypeVar("R", bound=msgspec.Struct)
 
 changed = msgspec.structs.replace
 
