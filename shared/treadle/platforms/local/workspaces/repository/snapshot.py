@@ -153,8 +153,12 @@ def _stage(
 
 
 def _is_same(tree: Tree, path: bytes, now: Stamp) -> bool:
-    """Whether a touched file still holds the very bytes of its blob."""
+    """Whether a touched file still stands for the very bytes of its blob."""
     before = tree.contents.stamps[path]
+    if before[1] and not now[1]:
+        # Emptied, yet no program has touched it: a power cut lost what the host wrote.
+        found = os.lstat(tree.root + b"/" + path)
+        return (found.st_ctime_ns, found.st_ino) == before[2:]
     if now[:2] != before[:2] or not stat.S_ISREG(now[0]):
         return False
     with open(tree.root + b"/" + path, "rb") as file:
