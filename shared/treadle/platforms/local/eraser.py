@@ -43,7 +43,7 @@ class LocalEraser:
     async def erase(self, owner: str, id: str, etag: str, elsewhere: Sequence[Span]) -> int:
         # The folder of a run that is not in the store is the sweep's, should this stop half-way.
         folder = f"deleted-{os.urandom(6).hex()}" if is_conversation(id) else id
-        async with self._bus.holding(id):
+        async with self._bus.holding(folder):
             await self._database.begin()
             self._require_at_rest(owner, id, etag)
             if folder != id:  # first, or a new conversation of this name could inherit its memory
@@ -52,7 +52,8 @@ class LocalEraser:
                 with suppress(FileNotFoundError):
                     os.rename(layout.run(id), layout.run(folder))
             self._delete(id, elsewhere)
-        return await self._workspaces.release_run(folder, keep_workspaces=False)
+            await self._database.flush()
+            return await self._workspaces.release_run(folder, keep_workspaces=False)
 
     async def expire(self, span: Span, time_field: str, before: float) -> None:
         """Delete the documents whose field holds an earlier time."""
