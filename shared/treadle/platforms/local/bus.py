@@ -26,13 +26,13 @@ class Doorbell:
     """A named pipe that only a live driver has open. It wakes the driver, and shows its death."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         self._reader: int | None = None
 
     def answer(self, driver: Driver) -> None:
         with suppress(FileExistsError):
-            os.mkfifo(self._path, 0o600)
-        self._reader = reader = os.open(self._path, os.O_RDWR | os.O_NONBLOCK)
+            os.mkfifo(self.path, 0o600)
+        self._reader = reader = os.open(self.path, os.O_RDWR | os.O_NONBLOCK)
 
         def rung() -> None:
             os.read(reader, 4096)
@@ -50,7 +50,7 @@ class Doorbell:
     def ring(self, sound: bytes = b".") -> bool:
         """True if a driver is there to hear it."""
         try:
-            writer = os.open(self._path, os.O_WRONLY | os.O_NONBLOCK)
+            writer = os.open(self.path, os.O_WRONLY | os.O_NONBLOCK)
         except OSError:
             return False
         with suppress(BlockingIOError, BrokenPipeError):
@@ -178,18 +178,25 @@ class LocalBus:
     @asynccontextmanager
     async def holding(self, run: str) -> AsyncIterator[None]:
         """Keep any other process from driving the run. Conflict, and wake it, if one does."""
-        with self._lock_file(run) as lock:
-            tries_left = LOCK_TRIES
-            while not _take(lock, fcntl.LOCK_EX):
-                if self._doorbell(run).ring() or not (tries_left := tries_left - 1):
-                    raise Conflict(
-                        f"Another process is driving run {run}. "
-                        f"Watch it with: treadle events {run} --follow"
-                    )
-                await asyncio.sleep(LOCK_PAUSE_SECONDS)
-            yield
-            # The next holder must see all that this one did.
-            await self._database.flush()
+        doorbell = self._doorbell(run)
+        for _ in range(LOCK_TRIES):
+            with self._lock_file(run) as lock:
+                # A holder deletes the file as it leaves, and a lock on a deleted one is no lock.
+                if _take(lock, fcntl.LOCK_EX) and os.fstat(lock.fileno()).st_nlink:
+                    try:
+                        yield
+                        # The next holder must see all that this one did.
+                        await self._database.flush()
+                    finally:
+                        doorbell.path.unlink(missing_ok=True)
+                        Path(lock.name).unlink(missing_ok=True)
+                    return
+            if doorbell.ring():
+                break
+            await asyncio.sleep(LOCK_PAUSE_SECONDS)
+        raise Conflict(
+            f"Another process is driving run {run}. Watch it with: treadle events {run} --follow"
+        )
 
     @contextmanager
     def holding_all(self) -> Iterator[bool]:
