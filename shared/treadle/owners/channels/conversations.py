@@ -137,9 +137,10 @@ class Assistant:
 
     async def _list(self, decision: Decision, origin: Origin) -> None:
         """Before its first commit. A crash in between leaves a name that is never shown."""
-        if origin.title and not decision.head.last:
-            pointer = Put(f"chat:{origin.title}", Record())
-            await self._store.commit(person_partition(origin.sender.principal), [pointer])
+        if origin.title and not decision.head.listed:
+            index, id = person_partition(origin.sender.principal), f"chat:{origin.title}"
+            await self._store.commit(index, [Put(id, Record())])
+            decision.update(listed=(index, id))
 
     async def _woken(self, message: ConversationWoken) -> None:
         async def rule(decision: Decision) -> None:

@@ -75,6 +75,7 @@ class Head(Record, frozen=True):
     fence: int = 0  # the highest, of all its sessions
     waiting: tuple[int, ...] = ()
     jobs: dict[str, Job] = {}  # by session
+    listed: tuple[str, str] | None = None  # the partition and id of its name, to delete with it
     # The assistant's history. Whenever that is rewritten, a new session starts from it.
     transcript: str | None = None
     session: str | None = None  # the one whose steps are just that

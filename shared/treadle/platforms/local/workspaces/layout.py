@@ -17,6 +17,8 @@ class Layout:
         return f"{self.home}/{'conversations' if is_conversation(run) else 'workspaces'}/{run}"
 
     def caches(self, site_path: str) -> str:
+        if site_path.startswith(f"{self.home}/projects/"):  # one run's: use its project's
+            site_path = site_path.rpartition("/")[0]
         return f"{self.home}/caches/{_short_name(site_path)}"
 
 
