@@ -75,7 +75,8 @@ class Origin(Record, frozen=True):
     @property
     def acting(self) -> Caller:
         """The sender, as a model acts for them. Without `approve`, no run merges unasked."""
-        return Caller(self.sender.principal, self.sender.scopes & ACTING_SCOPES)
+        sender = self.sender
+        return Caller(sender.principal, sender.scopes & ACTING_SCOPES, credential=sender.credential)
 
     def may_show(self, project: str) -> bool:
         """Whether all who read the conversation, and so its model, may learn of this project."""
@@ -84,7 +85,8 @@ class Origin(Record, frozen=True):
 
 def named_origin(caller: Caller, name: str, project: str | None = None) -> Origin:
     id = conversation_named(caller.principal, name)
-    sender = Caller(caller.principal, ACTING_SCOPES if caller.operator else caller.scopes)
+    scopes = ACTING_SCOPES if caller.operator else caller.scopes
+    sender = Caller(caller.principal, scopes, credential=caller.credential)
     return Origin(id, sender, project=project, title=name.lower())
 
 

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 import httpx2
 
 from treadle.contracts.addresses import is_public
+from treadle.contracts.echoes import without_echoes
 from treadle.contracts.errors import TreadleError
 
 MOST_ANSWER_BYTES = 8 * 2**20
@@ -22,9 +23,7 @@ class Wire(httpx2.AsyncHTTPTransport):
         self.refusal: str | None = None  # the SDK does not pass on a status
 
     def redact(self, text: str) -> str:
-        for token in self._sent:
-            text = text.replace(token, "[redacted]")
-        return text
+        return without_echoes(text, self._sent, "[redacted]")
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         url, headers, extensions = request.url, request.headers.copy(), dict(request.extensions)

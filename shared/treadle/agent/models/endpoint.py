@@ -8,7 +8,9 @@ from copy import copy
 from typing import NamedTuple
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
+from treadle.contracts.echoes import SHORTEST, login_in, without_echoes
 from treadle.contracts.errors import BadInput
+from treadle.contracts.proxies import proxy_for
 from treadle.contracts.text import clip
 
 
@@ -39,8 +41,9 @@ class Endpoint:
         self.shown = f"{base.scheme}://{host}{_join(base.path, api.path)}"
         self.url = f"{self.shown}?{base.query}" if base.query else self.shown
         self.hostname, self._path = base.hostname or "", api.path
-        proxy = _proxy(base, host, environ)
-        self.proxy = proxy.geturl() if proxy else None
+        self.proxy = proxy_for(self.shown, environ)
+        if self.proxy:
+            _parse(f"{base.scheme.upper()}_PROXY", self.proxy)
 
         key = (environ.get(self.key_variable, "") if key is None else key).strip()
         at_default = base.hostname == urlsplit(api.default_url).hostname
@@ -56,7 +59,8 @@ class Endpoint:
             self.headers["Authorization"] = f"Basic {_basic(base)}"
         if key:
             self.headers[api.key_header] = api.key_prefix + key
-        self._secrets = {key, *_secrets_in(base), *(_secrets_in(proxy) if proxy else ())} - {""}
+        in_query = [value for _, value in parse_qsl(base.query) if len(value) >= SHORTEST]
+        self._secrets = key, base.query, *in_query, *login_in(base.geturl()), *login_in(self.proxy)
 
     @property
     def fingerprint(self) -> str:
@@ -71,12 +75,7 @@ class Endpoint:
 
     def quote(self, text: str) -> str:
         """A server's or a library's words, made fit to show: short, on one line, no secrets."""
-        for secret in sorted(self._secrets, key=len, reverse=True):
-            # A stand-in key such as "x" must not blank a letter of every word.
-            edge = "" if len(secret) >= 8 else r"\w"
-            pattern = re.escape(secret)
-            text = re.sub(f"(?<!{edge}){pattern}(?!{edge})" if edge else pattern, "***", text)
-        text = clip(text, 600)
+        text = clip(without_echoes(text, self._secrets), 600)
         return " ".join("".join(c if c.isprintable() else " " for c in text).split())
 
 
@@ -110,26 +109,5 @@ def _join(base: str, path: str) -> str:
     return base.removesuffix(overlap) + path
 
 
-def _proxy(url: SplitResult, host: str, environ: Mapping[str, str]) -> SplitResult | None:
-    variable = f"{url.scheme}_proxy"
-    variable = variable if variable in environ else variable.upper()
-    proxy = environ.get(variable, "").strip()
-    if not proxy or re.fullmatch(r"localhost|127(\.\d+){3}|::1", url.hostname or ""):
-        return None
-    from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
-
-    if proxy_bypass_environment(host, {"no": environ.get("no_proxy", environ.get("NO_PROXY", ""))}):
-        return None
-    return _parse(variable, proxy if "://" in proxy else f"http://{proxy}")
-
-
 def _basic(url: SplitResult) -> str:
     return b64encode(unquote(f"{url.username}:{url.password or ''}").encode()).decode()
-
-
-def _secrets_in(url: SplitResult) -> list[str]:
-    found = [url.query, *(value for _, value in parse_qsl(url.query) if len(value) >= 8)]
-    if url.username is not None:
-        typed = [url.username, url.password or ""]
-        found += [*typed, *map(unquote, typed), _basic(url)]
-    return found
