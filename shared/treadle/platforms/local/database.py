@@ -45,6 +45,7 @@ class Database:
         self._linger: asyncio.TimerHandle | None = None
         self._entering = asyncio.Lock()
         self._transactions = 0
+        self._patient = True  # SQLite waits for other processes
         try:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
             # Everyone who uses the home shares this lock, so a restore can tell that they do.
@@ -81,8 +82,11 @@ class Database:
             fcntl.flock(self._turnstile, fcntl.LOCK_UN)
 
     def execute(self, sql: str, values: Sequence[Any] = ()) -> sqlite3.Cursor:
-        self._check()
+        if self.failure:
+            self._check()
         try:
+            if not (self._patient or self._sqlite.in_transaction):
+                self._set_patient(True)
             return self._sqlite.execute(sql, values)
         except sqlite3.DatabaseError as error:
             self._fail(error)
@@ -126,8 +130,8 @@ class Database:
     def _try_write_lock(self) -> bool:
         try:
             fcntl.flock(self._turnstile, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            # SQLite's own waiting would stall the event loop.
-            self._sqlite.execute("PRAGMA busy_timeout=0")
+            if self._patient:  # SQLite's own waiting would stall the event loop
+                self._set_patient(False)
             self._sqlite.execute("BEGIN IMMEDIATE")
         except BlockingIOError:
             return False
@@ -135,9 +139,11 @@ class Database:
             if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
                 self._fail(error)
             return False
-        finally:
-            self._sqlite.execute("PRAGMA busy_timeout=10000")
         return True
+
+    def _set_patient(self, patient: bool) -> None:
+        self._sqlite.execute(f"PRAGMA busy_timeout={10_000 if patient else 0}")
+        self._patient = patient
 
     async def flush(self) -> None:
         self._check()

@@ -13,6 +13,10 @@ from treadle.platforms.local.database import Database
 
 T = TypeVar("T")
 ONE = "owner = ? AND partition = ? AND id = ?"
+GET = f"SELECT etag, body FROM documents WHERE {ONE}"
+GET_ETAG = f"SELECT etag FROM documents WHERE {ONE}"
+DELETE = f"DELETE FROM documents WHERE {ONE}"
+UPDATE = f"UPDATE documents SET etag = ?, body = ? WHERE {ONE} AND etag = ?"
 UPSERT = (
     "INSERT INTO documents VALUES (?, ?, ?, ?, ?) ON CONFLICT (owner, partition, id) "
     "DO UPDATE SET etag = excluded.etag, body = excluded.body"
@@ -28,8 +32,7 @@ class LocalStore:
         self._publish = publish
 
     async def get(self, partition: str, id: str, kind: type[T]) -> Stored[T] | None:
-        query = f"SELECT etag, body FROM documents WHERE {ONE}"
-        row = self._database.execute(query, (self._owner, partition, id)).fetchone()
+        row = self._database.execute(GET, (self._owner, partition, id)).fetchone()
         return Stored(id, msgspec.json.decode(row[1], type=kind), row[0]) if row else None
 
     async def scan(
@@ -50,16 +53,22 @@ class LocalStore:
         database, owner = self._database, self._owner
         await database.begin()
         # Every condition is checked before the first write, so a refusal has nothing to undo.
+        # That write, which is mostly a head, checks its own etag.
+        first = writes[0] if writes else None
+        head = first if isinstance(first, Put) and first.if_match not in (ANY, None) else None
         for write in writes:
-            if isinstance(write, Put) and write.if_match != ANY:
-                query = f"SELECT etag FROM documents WHERE {ONE}"
-                row = database.execute(query, (owner, partition, write.id)).fetchone()
+            if write is not head and isinstance(write, Put) and write.if_match != ANY:
+                row = database.execute(GET_ETAG, (owner, partition, write.id)).fetchone()
                 if (row[0] if row else None) != write.if_match:
-                    raise StaleWrite(f"{write.id} was changed by someone else")
+                    raise _stale(write)
         etag = f"{random.getrandbits(64):x}"
         for write, body in zip(writes, documents, strict=True):
-            if body is None:
-                database.execute(f"DELETE FROM documents WHERE {ONE}", (owner, partition, write.id))
+            if write is head:
+                values = etag, body, owner, partition, head.id, head.if_match
+                if not database.execute(UPDATE, values).rowcount:
+                    raise _stale(head)
+            elif body is None:
+                database.execute(DELETE, (owner, partition, write.id))
             else:
                 database.execute(UPSERT, (owner, partition, write.id, etag, body))
         for message, body in zip(send, messages, strict=True):
@@ -73,6 +82,10 @@ class LocalStore:
 
     async def flush(self) -> None:
         await self._database.flush()
+
+
+def _stale(write: Put) -> StaleWrite:
+    return StaleWrite(f"{write.id} was changed by someone else")
 
 
 class LocalBlobs:
