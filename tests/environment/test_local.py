@@ -1,5 +1,6 @@
 """Leases on git workspaces, through the whole local engine."""
 
+import asyncio
 import json
 import os
 
@@ -158,3 +159,25 @@ async def test_an_out_folder_has_no_lease(rig, tmp_path):
     await rig.run(GOOD, out=str(tmp_path / "out"))
     assert (tmp_path / "out/good/one").exists()
     assert await rig.states() == {}
+
+
+async def test_a_retry_while_a_runs_files_are_being_freed_keeps_its_own(rig, monkeypatch):
+    free, states = rig.local.workspaces.release_run, []
+
+    async def retried_meanwhile(run, **how):
+        if not states:
+            await rig.call(ops.RETRY_RUN)
+            while not states or states[-1] != "running":
+                states.append((await rig.call(ops.GET_RUN)).tasks["bad"].status)
+                await asyncio.sleep(0.01)
+            await asyncio.sleep(0.2)  # time enough to take a workspace, if nothing held it back
+            assert "bad@2" not in await rig.states()
+        return await free(run, **how)
+
+    monkeypatch.setattr(rig.local.workspaces, "release_run", retried_meanwhile)
+    monkeypatch.setattr("treadle.platforms.local.driver.RETRY_SECONDS", ())
+    await rig.run(BAD, teardown_mode="always")
+
+    assert not rig.local.bus.dead_letters(rig.id)
+    task = (await rig.call(ops.GET_RUN)).tasks["bad"]
+    assert task.attempts == 2 and "exited with status 1" in task.error

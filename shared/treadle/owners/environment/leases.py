@@ -3,10 +3,12 @@
 Every call can be repeated. A holder whose lease has ended or passed to another gets Conflict.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from urllib.parse import quote
+from weakref import WeakValueDictionary
 
 from treadle.contracts.environment import Label, Lease, LeaseLost, Machines, Volumes
 from treadle.contracts.errors import StaleWrite, StorageFailed, Unavailable
@@ -27,6 +29,17 @@ class Leases:
         self, store: Store, volumes: Volumes, machines: Machines | None, clock: Callable[[], float]
     ) -> None:
         self._store, self._volumes, self._machines, self._clock = store, volumes, machines, clock
+        self._freeing = WeakValueDictionary[str, asyncio.Lock]()
+
+    def freeing(self, run: str) -> asyncio.Lock:
+        """Held from seeing that a run has ended until its files are gone."""
+        return self._freeing.setdefault(run, asyncio.Lock())
+
+    async def until_freed(self, run: str) -> None:
+        """Or what a retry makes meanwhile would be deleted with the rest."""
+        if lock := self._freeing.get(run):
+            async with lock:
+                pass
 
     async def get(self, run: str, key: str) -> Lease:
         return (await self._load(run, key)).value

@@ -62,16 +62,17 @@ class Environment:
         await self.leases.release(message.run, message.workspace.key)
 
     async def _end_run(self, message: RunEnded) -> None:
-        leases = await self.leases.of_run(message.run)
-        if not await self._resumable(message.run):  # else it was retried before this arrived
-            await self._free(message.run, leases, keep=message.keep_workspaces)
+        async with self.leases.freeing(message.run):
+            leases = await self.leases.of_run(message.run)
+            if not await self._resumable(message.run):  # else it was retried before this arrived
+                await self._free(message.run, leases, keep=message.keep_workspaces)
 
     async def _clean(self, _: Caller, request: ops.RunRef) -> ops.Freed:
-        run = request.run_id
-        leases = await self.leases.of_run(run)
-        if await self._resumable(run):
-            raise Conflict(f"Run {run} still needs its workspaces. Let it end, or cancel it.")
-        return ops.Freed(await self._free(run, leases, keep=False))
+        async with self.leases.freeing(run := request.run_id):
+            leases = await self.leases.of_run(run)
+            if await self._resumable(run):
+                raise Conflict(f"Run {run} still needs its workspaces. Let it end, or cancel it.")
+            return ops.Freed(await self._free(run, leases, keep=False))
 
     async def _free(self, run: str, leases: list[env.Lease], *, keep: bool) -> int:
         left = []

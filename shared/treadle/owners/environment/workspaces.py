@@ -1,25 +1,28 @@
 """The Workspaces port, with a lease on each git workspace. An --out folder is the user's own."""
 
-from collections.abc import Coroutine, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from treadle.contracts.environment import Label
 from treadle.contracts.errors import Conflict, WorkFailed
-from treadle.contracts.workspaces import Workspace, Workspaces, WorkspaceSpec
+from treadle.contracts.workspaces import CheckResult, Workspace, Workspaces, WorkspaceSpec
 from treadle.owners.environment.leases import Leases
 
 
 class LeasedWorkspaces:
     def __init__(self, workspaces: Workspaces, leases: Leases) -> None:
         self._workspaces, self._leases = workspaces, leases
-        self.reopen, self.check, self.pack = workspaces.reopen, workspaces.check, workspaces.pack
+        self.reopen, self.pack = workspaces.reopen, workspaces.pack
         self.release, self.release_run = workspaces.release, workspaces.release_run
 
-    def prepare(self, spec: WorkspaceSpec) -> Coroutine[Any, Any, Workspace]:
-        return self._prepare(spec) if spec.site.git else self._workspaces.prepare(spec)
+    async def check(self, spec: WorkspaceSpec, commands: Sequence[str]) -> list[CheckResult]:
+        await self._leases.until_freed(spec.run)
+        return await self._workspaces.check(spec, commands)
 
-    async def _prepare(self, spec: WorkspaceSpec) -> Workspace:
+    async def prepare(self, spec: WorkspaceSpec) -> Workspace:
+        await self._leases.until_freed(spec.run)
+        if not spec.site.git:
+            return await self._workspaces.prepare(spec)
         workspace = None
 
         async def create(_: Label) -> None:
