@@ -27,7 +27,6 @@ from treadle.owners.events import journal as events
 from treadle.owners.orchestrator import operations as orchestrator
 from treadle.owners.orchestrator.admission import Admission
 from treadle.owners.orchestrator.guard import RunGuard
-from treadle.owners.orchestrator.runs import Runs
 
 if TYPE_CHECKING:
     from treadle.platforms.github.service import GitHub
@@ -55,7 +54,6 @@ class Engine:
     def __init__(self, ports: Ports) -> None:
         self.ports = ports
         store, blobs = ports.store, ports.blobs
-        self.head_of = Runs(store(orchestrator.OWNER), blobs, ports.clock).head
         self.environment = environment.Environment(
             store(environment.OWNER),
             ports.volumes,
@@ -94,12 +92,24 @@ class Engine:
             ports.clock,
             workspaces,
         )
+        self.head_of = self.orchestrator.runs.head
         checks = Checks(store(environment.OWNER), blobs, workspaces, guard)
         owners = self.journal, self.environment, self.agenthost, self.orchestrator
         self.routes: list[Route] = [
             route for owner in (*owners, checks, self.provisioning) for route in owner.routes
         ]
         self.bindings: list[Binding] = [binding for owner in owners for binding in owner.operations]
+
+    def rare_bindings(self) -> list[Binding]:
+        """Apart from the rest, so that a graph's run loads none of them."""
+        from treadle.bootstrap.exporting import export_operations
+
+        return [
+            *self.orchestrator.goal_operations(),
+            *self.orchestrator.session_operations(),
+            *self.journal.session_operations(),
+            *export_operations(self),
+        ]
 
     def _github(self) -> "GitHub":
         from treadle.bootstrap.forge import github

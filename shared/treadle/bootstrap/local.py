@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, cast
 
@@ -39,8 +39,7 @@ class LocalEngine:
     handlers: Mapping[Operation[Any, Any], Handler]
 
     async def call(self, caller: Caller, operation: Operation[In, Out], request: In) -> Out:
-        handler = self.handlers.get(operation) or self._rare_handlers().get(operation)
-        handler = handler or self._storage_handlers()[operation]
+        handler = self.handlers.get(operation) or self._rare_handlers[operation]
         answer = await handler(caller, request)
         await self.database.flush()  # no answer tells of what a crash could still take back
         return cast(Out, answer)
@@ -51,16 +50,11 @@ class LocalEngine:
             run, lambda state: workspace_of(state, changed(state.task(task), in_review=False))
         )
 
+    @cached_property
     def _rare_handlers(self) -> Mapping[Operation[Any, Any], Handler]:
-        orchestrator, journal = self.engine.orchestrator, self.engine.journal
-        sessions = *orchestrator.session_operations(), *journal.session_operations()
-        return dict([*orchestrator.goal_operations(), *sessions])
-
-    def _storage_handlers(self) -> Mapping[Operation[Any, Any], Handler]:
-        from treadle.bootstrap.exporting import export_operations
         from treadle.bootstrap.retention import Retention
 
-        return dict([*export_operations(self.engine), *Retention(self, only_task=True).operations])
+        return dict([*self.engine.rare_bindings(), *Retention(self, only_task=True).operations])
 
 
 @cache

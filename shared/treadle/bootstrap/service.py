@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable
 
 from treadle.bootstrap.board import board_operations
 from treadle.bootstrap.engine import Engine, Ports
-from treadle.bootstrap.exporting import export_operations
 from treadle.bootstrap.forge_watch import ForgeWatch
 from treadle.contracts.access import Sites
 from treadle.contracts.offers import of_provider, on_offer
@@ -36,9 +35,7 @@ class WiredService(Dispatcher):
             engine.ports.clock,
         )
         self.add([*engine.bindings, *projects.operations, *identity.operations])
-        self.add(engine.orchestrator.goal_operations())
-        self.add([*engine.orchestrator.session_operations(), *engine.journal.session_operations()])
-        self.add(export_operations(engine))
+        self.add(engine.rare_bindings())
         self.add(board_operations(engine.ports, self))
         self.add(engine.provisioning.operations(projects))
         self.forge = ForgeWatch(engine, projects, self, host.attend)

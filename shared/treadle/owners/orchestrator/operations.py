@@ -88,7 +88,6 @@ class Orchestrator:
         ]
 
     def goal_operations(self) -> Sequence[Binding]:
-        """Apart from the rest, so that a graph's run loads none of them."""
         return goals.operations.Goals(self, self._admission, self.runs, self._blobs).operations
 
     def session_operations(self) -> Sequence[Binding]:
