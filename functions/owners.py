@@ -22,7 +22,8 @@ def blueprint_of(subscription: Subscription) -> Blueprint:
     )
     async def receive(message: ServiceBusMessage) -> None:
         bus = (await instance.ready()).azure.bus
-        await bus.receive(message.get_body(), message.application_properties or {})
+        session, properties = message.session_id or "", message.application_properties or {}
+        await bus.receive(subscription.topic, session, message.get_body(), properties)
 
     return blueprint
 

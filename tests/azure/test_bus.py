@@ -5,11 +5,11 @@ import msgspec
 import pytest
 from azure.servicebus import ServiceBusMessage
 
-from tests.azure.records import Chore, Note, subscribe, texts_sent
+from tests.azure.records import Chore, Doc, Note, subscribe, texts_sent
 from tests.support.azure import EVER, SUBSCRIPTIONS, deliver, drain
 from treadle.contracts.errors import Conflict, NotFound, Overloaded, StorageFailed, TooLarge
-from treadle.contracts.store import MOST_MESSAGE_BYTES
-from treadle.platforms.azure import topology
+from treadle.contracts.store import MOST_MESSAGE_BYTES, Put
+from treadle.platforms.azure import bus, items, topology
 
 PARENT = f"00-{'a' * 32}-{'b' * 16}-01"
 
@@ -61,10 +61,10 @@ async def test_a_delayed_message_comes_when_due(stack, azure):
 async def test_trace_context_crosses_a_handler_and_its_commit(stack, azure):
     subscribe(azure, lambda _: azure.store("events").commit("p", [], [Chore("r")]))
     trace = {"traceparent": PARENT, "tracestate": "vendor=1"}
-    await azure.bus.receive(b'{"run": "r"}', {"type": "Note", **trace})
+    await azure.bus.receive("events", "r", b'{"run": "r"}', {"type": "Note", **trace})
     await azure.bus.send(Note("r"))
     continued, fresh = stack.broker.peek()
-    assert continued.properties == {"type": "Chore", **trace}
+    assert continued.properties == {"type": "Chore", "format": 1, **trace}
     assert len(fresh.properties["traceparent"]) == len(PARENT)
     assert fresh.properties["traceparent"] != PARENT
 
@@ -104,6 +104,22 @@ async def test_poison_is_dead_lettered_with_its_reason_and_can_be_replayed(stack
             await change(letter.id)
 
 
+async def test_what_a_newer_version_wrote_waits_for_one(stack, azure, monkeypatch):
+    subscribe(azure, handler := Handler())
+    with monkeypatch.context() as newer:
+        for module in bus, items:
+            newer.setattr(module, "FORMAT", 2)
+        await azure.store("events").commit("p", [Put("a", Doc())], [Note("r", "new")])
+    with pytest.raises(StorageFailed, match="format 2, from a newer Treadle"):
+        await azure.store("events").get("p", "a", Doc)
+    await deliver(stack, azure, *stack.broker.take(SUBSCRIPTIONS))
+    (waiting,) = stack.broker.peek()
+    assert (waiting.session, waiting.properties["format"], handler.handled) == ("r", 2, [])
+    monkeypatch.setattr(items, "FORMAT", 2)
+    await drain(stack, azure)
+    assert handler.handled == ["new"]
+
+
 async def test_what_cannot_be_read_is_dead_at_once(stack, azure):
     subscribe(azure)
     cases = [
@@ -116,7 +132,7 @@ async def test_what_cannot_be_read_is_dead_at_once(stack, azure):
         (b'{"run": "r"}', {"type": "Note", "errors": "many"}, "$.errors"),
     ]
     for body, properties, _ in cases:
-        await azure.bus.receive(body, properties)
+        await azure.bus.receive("events", "r", body, properties)
     for delivery in stack.broker.take([topology.DEAD_LETTERS]):
         await deliver(stack, azure, delivery)
         await deliver(stack, azure, delivery)  # filed once

@@ -45,7 +45,8 @@ async def deliver(stack, azure, delivery):
                 enqueued=datetime.fromtimestamp(delivery.due, UTC),
             )
         else:
-            await azure.bus.receive(delivery.body, delivery.properties)
+            owner = delivery.entity.partition("/")[0]
+            await azure.bus.receive(owner, delivery.session, delivery.body, delivery.properties)
     except Exception:
         stack.broker.abandon(delivery)
         raise

@@ -16,6 +16,7 @@ from treadle.contracts.errors import Conflict, Overloaded, StaleWrite, StorageFa
 from treadle.contracts.records import Record
 from treadle.contracts.store import MOST_MESSAGE_BYTES, Message, Route, encode_commit
 from treadle.contracts.text import clip
+from treadle.platforms.azure.items import FORMAT, require_readable
 from treadle.platforms.azure.names import key_name
 from treadle.platforms.azure.senders import Senders, due_in
 from treadle.platforms.azure.topology import DEAD_LETTERS, TOPICS
@@ -40,9 +41,10 @@ class Envelope(Record, frozen=True):
     body: msgspec.Raw
 
 
-class Failures(Record, frozen=True):
-    """How often a message has failed, as its properties say."""
+class Marks(Record, frozen=True):
+    """A message's format, and how often it has failed, as its properties say."""
 
+    format: int = FORMAT
     outages: int = 0
     errors: int = 0
 
@@ -61,7 +63,7 @@ class AzureBus:
         route = self._routes[name := type(message).__name__]
         # Work has a session of its own, where it holds up nothing but its own repeats.
         suffix = f":{hashlib.sha256(body).hexdigest()[:16]}" if route.kind == "work" else ""
-        properties = {"type": name, **trace_properties(message.run)}
+        properties = {"type": name, "format": FORMAT, **trace_properties(message.run)}
         return Envelope(route.owner, key_name(message.key + suffix), properties, msgspec.Raw(body))
 
     async def publish(self, envelopes: Sequence[Envelope], delay: float = 0) -> None:
@@ -83,15 +85,22 @@ class AzureBus:
         _, (body,) = encode_commit((), [message])
         await self.publish([self.address(message, body)])
 
-    async def receive(self, body: bytes, properties: Mapping[str, Any]) -> None:
+    async def receive(
+        self, owner: str, session: str, body: bytes, properties: Mapping[str, Any]
+    ) -> None:
         """Handle, reschedule or dead-letter a message from an owner's subscription.
 
         It raises only if Service Bus fails too. The host then abandons the message.
         """
         name = str(properties.get("type", ""))
         try:
+            marks = msgspec.convert(dict(properties), Marks, strict=False)
+            require_readable(marks.format)
             message = self._decode(name, body)
-            failures = msgspec.convert(dict(properties), Failures, strict=False)
+        except StorageFailed as error:
+            as_it_came = Envelope(owner, session, {**properties, "type": name}, msgspec.Raw(body))
+            await self._try_later(as_it_came, marks, error)
+            return
         except (Conflict, msgspec.ValidationError) as error:
             await self._bury(name, body, str(error))
             return
@@ -99,7 +108,7 @@ class AzureBus:
             try:
                 await self._routes[name].handle(message)
             except Exception as error:
-                await self._try_later(self.address(message, body), failures, error)
+                await self._try_later(self.address(message, body), marks, error)
 
     async def replay(self, name: str, body: bytes) -> None:
         await self.send(self._decode(name, body))
@@ -112,7 +121,7 @@ class AzureBus:
         except UNREADABLE as error:
             raise Conflict(f"It is not a valid {name} message: {error}") from None
 
-    async def _try_later(self, envelope: Envelope, before: Failures, error: Exception) -> None:
+    async def _try_later(self, envelope: Envelope, before: Marks, error: Exception) -> None:
         passing = isinstance(error, PASSING)
         outages, errors = before.outages + passing, before.errors + (not passing)
         name = envelope.properties["type"]

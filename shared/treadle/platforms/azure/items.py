@@ -4,10 +4,12 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from treadle.contracts.errors import StorageFailed
 from treadle.contracts.store import Blobs
 
 Item = dict[str, Any]
 
+FORMAT = 1  # of every body, in an item or in a message
 MOST_OPERATIONS = 100
 # For the bodies of one batch. The rest of its 2 MB is for ids, partition keys and syntax.
 BODY_BYTES = 1_700_000
@@ -52,5 +54,15 @@ async def make_fit(items: Sequence[Item], blobs: Blobs) -> None:
         total -= size
 
 
+def require_readable(format: int) -> None:
+    """A passing failure, since both versions run while a deployment is replaced."""
+    if format > FORMAT:
+        raise StorageFailed(
+            f"This has format {format}, from a newer Treadle. This one reads format {FORMAT}: "
+            "upgrade it."
+        )
+
+
 async def body_of(item: Item, blobs: Blobs) -> str | bytes:
+    require_readable(item.get("format", FORMAT))
     return await blobs.get(item["blob"]) if "blob" in item else str(item["body"])

@@ -35,7 +35,8 @@ class Outbox:
         if not envelopes:
             return items.receipt(partition, commit)
         body = msgspec.json.encode(envelopes).decode()
-        return {"id": commit, "partition": partition, "unsent_since": time.time(), "body": body}
+        unsent = {"unsent_since": time.time(), "format": items.FORMAT, "body": body}
+        return {"id": commit, "partition": partition, **unsent}
 
     async def publish(self, partition: str, commit: str, envelopes: Sequence[Envelope]) -> bool:
         """False if they are left to the sweep. The commit stands either way."""

@@ -140,10 +140,10 @@ class AzureStore:
 
 
 def _operation(write: Put | Delete, body: bytes | None, partition: str, commit: str) -> Operation:
-    item = {"id": items.item_id(write.id), "partition": partition, "commit": commit}
+    item: Item = {"id": items.item_id(write.id), "partition": partition, "commit": commit}
     if isinstance(write, Delete) or body is None:
         return Operation("delete", item)
-    item["body"] = body.decode()
+    item |= {"format": items.FORMAT, "body": body.decode()}
     if write.if_match is None:
         return Operation("create", item)
     if write.if_match == ANY:
