@@ -1,5 +1,6 @@
 """Markdown in each platform's markup, and long text in parts."""
 
+import cProfile
 import re
 from html import unescape
 
@@ -183,3 +184,15 @@ def test_slacks_changes_to_a_message_are_undone():
         "a.py a@b.example https://e.example/?a&b [here](https://e.example) #general @U2 @here "
         "&lt; <b>"
     )
+
+
+@pytest.mark.parametrize("unit", ["[", "![", "[!["])
+def test_open_brackets_cost_a_bounded_number_of_steps_each(unit):
+    with cProfile.Profile() as profile:
+        read(unit * 300)
+    assert sum(entry.callcount for entry in profile.getstats()) < 400 * len(unit) * 300
+
+
+@pytest.mark.parametrize("unit", ["> ", "- "])
+def test_no_depth_of_nesting_loses_the_text(unit):
+    assert all("kept" in "".join(MRKDWN.parts(unit * depth + "kept")) for depth in range(40))

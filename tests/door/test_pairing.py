@@ -6,9 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.door import NAME
+from tests.support.service import running
 from treadle.contracts import pairing as ops
 from treadle.contracts.errors import Conflict, Forbidden, NotFound
-from treadle.contracts.identity import UPDATE_PRINCIPAL
+from treadle.contracts.identity import CREATE_TOKEN, REVOKE_TOKEN, UPDATE_PRINCIPAL
 from treadle.contracts.records import changed
 from treadle.owners.channels.door.codes import codes_in, new_code
 from treadle.owners.identity.documents import Bounded
@@ -119,7 +120,8 @@ async def test_a_pairing_is_no_wider_and_no_longer_than_its_token(team):
     with pytest.raises(Forbidden, match="OAuth client"):
         await team.code(Bounded(person.principal, person.scopes, delegated=True))
     await team.said(await team.code(Bounded(person.principal, narrow.scopes, expires=2e10)))
-    assert "with the scopes read, write." in (await team.said("!whoami"))[0]
+    (whoami,) = await team.said("!whoami")
+    assert "with the scopes read, write." in whoami and f"on the channel `{NAME}`" in whoami
     team.rig.service.identity.clock = lambda: time.time() + 2e10
     assert "paired accounts" in (await team.said("hello"))[0]
 
@@ -167,3 +169,21 @@ async def test_an_admin_makes_a_code_for_someone_else(team, slack):
 def test_a_code_is_found_as_people_type_it(gap, spelling, around):
     code = new_code()
     assert codes_in(around.format(spelling(code.replace("-", gap)))) == codes_in(code) != []
+
+
+async def test_revoking_a_token_ends_its_pairings_and_its_code_and_no_others(team, slack):
+    rig = team.rig
+    lost, kept = [await rig.call(rig.admin, CREATE_TOKEN, name) for name in ("lost", "kept")]
+    for token, account in (lost, slack.alice), (kept, slack.bob):
+        await team.said(await team.code(await rig.service.authenticate(token.token)), user=account)
+    unused = await team.code(await rig.service.authenticate(lost.token))
+    await rig.call(rig.admin, REVOKE_TOKEN, lost.id)
+    assert "paired accounts" in (await team.said("hello"))[0]
+    assert "wrong, used or expired" in (await team.said(unused))[0]
+    assert await team.said("hello", user=slack.bob) == ["Heard: hello"]
+
+
+async def test_no_code_is_made_where_no_channel_could_take_it(tmp_path):
+    async with running(tmp_path) as rig:
+        with pytest.raises(Conflict, match="No chat channel is set up"):
+            await rig.call(rig.admin, ops.CREATE_CODE)

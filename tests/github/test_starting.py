@@ -1,6 +1,8 @@
 """Opting in, and what is refused before any work."""
 
 import json
+import os
+from unittest.mock import patch
 
 import pytest
 
@@ -10,6 +12,8 @@ from tests.support.github import TOKEN
 from tests.support.repos import git
 from treadle.contracts import operations as ops
 from treadle.contracts.errors import BadInput
+from treadle.contracts.forge import ForgeTrouble
+from treadle.interfaces.cli import doctor
 from treadle.platforms.github.addresses import api_url, repository_name, web_url
 
 
@@ -97,3 +101,17 @@ def test_each_kind_of_site_has_its_api():
     for bad in "github.com", "http://git.example", "https://git.example/api/v3", "https://a:b@c":
         with pytest.raises(BadInput, match=r"github\.url"):
             web_url(bad)
+
+
+async def test_the_doctor_tries_the_credential(run, github, treadle, monkeypatch):
+    async def finding():
+        with patch.dict(os.environ, treadle.environ, clear=True):
+            return await doctor._github_check()["github"]()
+
+    monkeypatch.chdir(run.repo)
+    assert await finding() == f"acme/widgets on {github.url} takes pull requests into main"
+    github.may_push = False
+    assert "only --pull-request needs it" in await finding()
+    run.settings(pull_requests=True)
+    with pytest.raises(ForgeTrouble, match="may not push"):
+        await finding()

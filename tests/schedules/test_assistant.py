@@ -5,7 +5,9 @@ import pytest
 from tests.support.chat import in_room
 from tests.support.model_server import call, in_order
 from treadle.contracts import schedules as ops
+from treadle.contracts.chat import named_origin
 from treadle.contracts.errors import Conflict
+from treadle.contracts.identity import CREATE_TOKEN, REVOKE_TOKEN
 
 
 async def used(timed, origin, **arguments):
@@ -75,3 +77,21 @@ async def test_a_heartbeat_is_free_with_no_checklist_and_silent_with_nothing_to_
     replies = [line.text for line in await timed.history() if line.kind == "reply"]
     assert replies == ["Heard: Hello.", "The build is red."]
     assert await timed.results(id) == ["skipped", "skipped", "succeeded", "succeeded"]
+
+
+async def test_revoking_a_token_ends_the_schedules_that_it_or_its_assistant_made(timed):
+    lost, kept = [await timed.call(timed.admin, CREATE_TOKEN, name) for name in ("lost", "kept")]
+    thief, owner = [await timed.service.authenticate(it.token) for it in (lost, kept)]
+    direct = await timed.add(thief, every="1h", prompt="Lost.")
+    other = await timed.add(owner, every="1h", prompt="Kept.")
+    made = await used(timed, named_origin(thief, "b"), action="create", every="1h", prompt="Lost.")
+    await timed.call(timed.admin, REVOKE_TOKEN, lost.id)
+    for minutes in 0, 60:
+        await timed.tick(minutes)
+        for id in direct, made.partition(":")[0]:
+            view = await timed.get(id)
+            assert (view.status, view.next, view.firings) == ("paused", [], [])
+            assert "revoked" in view.reason
+    assert await timed.results(other) == ["succeeded"]
+    with pytest.raises(Conflict, match="revoked"):
+        await timed.call(timed.admin, ops.RESUME_SCHEDULE, direct)

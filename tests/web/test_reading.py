@@ -9,6 +9,8 @@ from aiohttp import web
 
 from treadle.contracts.errors import BadInput, TooLarge, Unavailable
 from treadle.platforms.web import readable
+from treadle.platforms.web.encodings import encoding_of
+from treadle.platforms.web.http import Answer
 
 PAGE = """<!doctype html><title>Tea</title><style>p { color: red }</style>
 <nav><a href="/">Menu</a></nav><form><h1>Tea &amp; cake</h1><script>track()</script>
@@ -93,3 +95,39 @@ async def test_a_page_that_swells_in_the_parser_costs_only_its_own_process(
     assert (await fetcher()(f"{site.url}/usual")).endswith("Hello")
     with pytest.raises(TooLarge, match="too large or too tangled"):
         await fetcher()(site.url)
+
+
+@pytest.mark.parametrize(
+    ("head", "kind", "encoding"),
+    [
+        ('<meta charset="ISO-8859-1">', "text/html", "cp1252"),
+        (
+            "<META HTTP-EQUIV=Content-Type CONTENT='text/html; charset=cp1252'>",
+            "text/html",
+            "cp1252",
+        ),
+        ('<meta charset="cp1252">', "text/html; charset=utf-8", "utf-8"),
+        ('<meta charset="cp1252">', "text/html; charset=cp1252", "utf-8-sig"),
+        ('<meta charset="cp1252">', "text/plain", "utf-8"),
+        ('<!-- <meta charset="cp1252"> -->', "text/html", "utf-8"),
+        ("", "text/html", "utf-16"),
+        *(
+            (f"<meta charset={it}>", "text/html", "utf-8")
+            for it in ("utf-16", "punycode", "zip", "x")
+        ),
+    ],
+)
+def test_a_page_is_read_in_the_encoding_that_a_browser_would_choose(head, kind, encoding):
+    media_type, _, charset = kind.partition("; charset=")
+    body = (text := f"{head}<p>Thé: 3 €").encode(encoding)
+    answer = Answer(200, None, media_type, charset or None, body, True)
+    assert body.decode(encoding_of(answer, media_type == "text/html")) == text
+
+
+async def test_a_meta_charset_is_used_and_one_that_would_stall_the_server_is_not(fetcher, serve):
+    page = "<meta charset=koi8-r><p>Чай".encode("koi8-r")
+    pages = {"/": raw(page, "text/html"), "/slow": raw(b"a-a", "text/plain; charset=punycode")}
+    site = await serve(pages)
+    assert "Чай" in await fetcher()(site.url)
+    with pytest.raises(BadInput, match="encoding that is not known"):
+        await fetcher()(f"{site.url}/slow")

@@ -116,7 +116,7 @@ class DeliveryPage(View, frozen=True):
 
 class RoomRef(ProjectRef, frozen=True):
     channel: ChannelName
-    room: Annotated[PlatformId, Meta(description='Its id. Say "whoami" to the bot there.')]
+    room: Annotated[PlatformId, Meta(description='Its id. Say "!whoami" to the bot there.')]
 
 
 class RoomView(View, frozen=True):

@@ -1,13 +1,14 @@
 """What every adapter needs to call its platform: secrets, a connection, errors and downloads."""
 
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from yarl import URL
 
+from treadle.contracts import proxies
 from treadle.contracts.channel import Attachment, Secrets, Undeliverable
 from treadle.contracts.errors import BadInput, Overloaded, TooLarge, TreadleError, Unavailable
 from treadle.contracts.text import clip, inert
@@ -47,8 +48,7 @@ def checked_url(setting: str, text: str) -> URL:
 
 
 def proxy_for(url: URL) -> str | None:
-    direct = url.host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(url.host or "")
-    return None if direct else getproxies().get(url.scheme)
+    return proxies.proxy_for(str(url), os.environ)
 
 
 def new_session(url: URL) -> aiohttp.ClientSession:

@@ -11,10 +11,11 @@ from markdown_it.tree import SyntaxTreeNode
 
 MOST_LINK_LENGTH = 1500  # once escaped; a longer address stays text, so that any span fits a part
 WIDEST_COLUMN = 40
-DEEPEST = 30  # text that nests further is sent as it was written
+DEEPEST = 20  # text that nests further is sent as it was written
 
 # With references on, a line such as "[1]: note" would vanish.
-_PARSER = MarkdownIt("js-default").disable("reference")
+# The parser drops what is past `maxNesting`, and looks that far ahead from each open bracket.
+_PARSER = MarkdownIt("js-default", {"maxNesting": DEEPEST + 2}).disable("reference")
 _ADDRESS = re.compile(r"""(https?://(?:[^\s<>|`"()]|\([^\s<>|`"()]*\))+(?<!['.,:;!?\]*_~]))""")
 # Any other scheme could name a person or a room: tg://user?id=1, or !channel on Slack.
 _SAFE_LINK = re.compile(r"(https?://|mailto:)[^\s<>|`]+", re.IGNORECASE)

@@ -1,21 +1,22 @@
 """GitHub's REST API: conditional reads, paging, retries, and both kinds of rate limit."""
 
 import asyncio
+import os
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar, cast
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import msgspec
 from yarl import URL
 
+from treadle.contracts.echoes import without_echoes
 from treadle.contracts.forge import ForgeTrouble
+from treadle.contracts.proxies import proxy_for
 from treadle.contracts.text import clip
-from treadle.platforms.github.addresses import LOOPBACK
 from treadle.platforms.github.shapes import Failure
 from treadle.platforms.local.git.command import without_credentials
 
@@ -130,10 +131,10 @@ class Api:
 
     async def download(self, path: str) -> str:
         """The end of a file that GitHub keeps elsewhere, or nothing. No credential goes there."""
-        with suppress(Refused, aiohttp.ClientError, TimeoutError):
+        with suppress(Refused, aiohttp.ClientError, TimeoutError, ValueError):
             reply = await self._ask("GET", self.url + path, (403, 404, 410))
             url = reply.headers.get("Location", "")
-            async with self.session.get(url, proxy=_proxy(url)) as response:
+            async with self.session.get(url, proxy=proxy_for(url, os.environ)) as response:
                 response.raise_for_status()
                 tail, size = b"", 0
                 async for chunk in response.content.iter_any():
@@ -172,11 +173,12 @@ class Api:
                     reply = await self._follow(method, url, token, body, etag)
                     limited = self._note_limits(reply)
             except (aiohttp.ClientError, TimeoutError) as error:
-                cause = without_credentials(str(error)) or "it did not answer in time"
+                cause = without_echoes(without_credentials(str(error)), [token])
+                cause = cause or "it did not answer in time"
             else:
                 if reply.status < 400:
                     return reply
-                cause = _message(reply).replace(token, "***")
+                cause = clip(without_echoes(_message(reply), [token]), 1_000)
                 if limited:
                     continue
                 if reply.status in expect:
@@ -203,8 +205,9 @@ class Api:
         for _ in range(MOST_REDIRECTS):
             if not url.startswith(f"{self.url}/"):
                 raise ForgeTrouble(f"GitHub sent us away from {self.url}. Check github.url.")
+            proxy = proxy_for(url, os.environ)
             async with self.session.request(
-                method, url, headers=headers, json=body, allow_redirects=False, proxy=_proxy(url)
+                method, url, headers=headers, json=body, allow_redirects=False, proxy=proxy
             ) as response:
                 link = response.links.get("next")
                 after = str(link["url"]) if link else None
@@ -235,13 +238,6 @@ class Api:
         return refused
 
 
-def _proxy(url: str) -> str | None:
-    """As git chooses one. aiohttp's own way would also send what .netrc holds."""
-    parts = URL(url)
-    direct = not parts.host or parts.host in LOOPBACK or proxy_bypass(parts.host)
-    return None if direct else getproxies().get(parts.scheme)
-
-
 def _is_full(value: Any) -> bool:
     """Such a last page keeps its ETag when a page is added after it, so it is not remembered."""
     return isinstance(value, list) and len(value) == 100
@@ -260,4 +256,4 @@ def _message(reply: Reply) -> str:
     except (msgspec.DecodeError, UnicodeDecodeError):
         return "with no reason given"
     causes = (it if isinstance(it, str) else it.message for it in failure.errors)
-    return clip(": ".join(filter(None, (failure.message, *causes))), 1_000)
+    return ": ".join(filter(None, (failure.message, *causes)))

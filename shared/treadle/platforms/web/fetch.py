@@ -13,6 +13,7 @@ from treadle.contracts.text import clip
 from treadle.contracts.web import Reach
 from treadle.platforms.local.sandbox.hosts import Target
 from treadle.platforms.web.egress import Egress
+from treadle.platforms.web.encodings import encoding_of
 from treadle.platforms.web.http import Answer, Http, Unreachable, parse
 from treadle.platforms.web.links import Links
 from treadle.platforms.web.readable import readable
@@ -120,7 +121,7 @@ class Fetcher:
         if not (kind.startswith("text/") or kind.endswith(TEXT_ENDINGS)):
             raise BadInput(f"{url} is {clip(kind, 100)}, which cannot be read as text.")
         try:
-            text = answer.body.decode(answer.charset or "utf-8-sig", errors="replace")
+            text = answer.body.decode(encoding_of(answer, kind in HTML), errors="replace")
         except (LookupError, ValueError):
             raise BadInput(f"{url} is in an encoding that is not known.") from None
         if kind not in HTML:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from treadle.contracts.echoes import without_echoes
 from treadle.contracts.errors import BadInput, Forbidden, TooLarge, Unavailable
 from treadle.contracts.records import Record
 from treadle.contracts.store import Put, Secrets, Store, until_committed
@@ -66,20 +67,19 @@ class Provider:
                 )
         except TimeoutError:
             raise Unavailable(f"{target} did not answer within {self.seconds:g} s.") from None
-        if answer.status in (401, 403):  # such an answer may quote a part of the key
+        if answer.status in (401, 403, 407):  # such an answer may quote a part of a login
             raise Unavailable(
                 f"{target} refused the request ({answer.status}). The operator must see to "
                 f"[{self.section}]. {self.if_forbidden}"
             )
         if answer.status >= 300:
-            said = answer.body.decode(errors="replace")
-            said = clip(said.replace(key, "[key]") if key else said, 600)
+            said = clip(without_echoes(answer.body.decode(errors="replace"), [key], "[key]"), 600)
             raise Unavailable(f"{target} answered with the status {answer.status}: {said}")
         if not answer.whole:
             raise TooLarge(f"The answer of {target} is over {self.most_bytes:,} bytes.")
         try:
             return msgspec.json.decode(answer.body, type=kind)
-        except (msgspec.MsgspecError, UnicodeError) as error:
+        except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
             raise Unavailable(
                 f"The answer of {target} is not of its kind: {error}. Check {self.section}.url."
             ) from None

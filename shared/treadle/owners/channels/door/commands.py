@@ -71,8 +71,9 @@ class Commands:
     async def _whoami(self, asked: Asked) -> str:
         view, origin = asked.pairing.view(), asked.origin
         answer = (
-            f"The account `{view.account}` acts as {origin.sender_name} (`{view.principal_id}`), "
-            f"with the scopes {', '.join(view.scopes)}."
+            f"The account `{view.account}` on the channel `{view.channel}` acts as "
+            f"{origin.sender_name} (`{view.principal_id}`), with the scopes "
+            f"{', '.join(view.scopes)}."
         )
         if not origin.shared:
             return answer

@@ -196,6 +196,11 @@ class Pairings:
     ) -> ops.PairingCode:
         """A principal has one code, so there are never old ones to clear away."""
         loan = await self._people.lend(caller, principal, request.scopes)
+        if not self._channels:
+            raise Conflict(
+                "No chat channel is set up, so a code would work nowhere. The operator adds one "
+                "under [channels] in treadle.toml."
+            )
         text, latest = new_code(), f"latest-code:{loan.principal}"
         key, expires = f"code:{codes_in(text)[0]}", self._clock() + CODE_SECONDS
         code = Code(loan, expires, request.account and request.account.strip())

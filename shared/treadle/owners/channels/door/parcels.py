@@ -17,7 +17,7 @@ from treadle.owners.channels.door.offers import Offers
 from treadle.owners.channels.door.origins import Origins
 from treadle.owners.channels.door.rooms import Rooms
 
-LONG_TEXT = 2_000  # characters; formatting more would hold up the event loop
+LONG_TEXT = 300  # characters; at its worst, formatting more would hold up the event loop
 
 
 class Withheld(Undeliverable):

@@ -91,7 +91,9 @@ class Schedules:
     ) -> Schedule:
         now, (kind, name) = int(self._clock()), kind_and_name(request)
         timing = timing_of(request, self._settings, now)
-        acting = Caller(caller.principal, _scopes(caller), operator=caller.operator)
+        acting = Caller(
+            caller.principal, _scopes(caller), caller.operator, credential=caller.credential
+        )
         origin = asked_in and changed(asked_in, sender=changed(acting, operator=False))
         if not origin and (request.conversation or kind in ("prompt", "heartbeat")):
             conversation = request.conversation or DEFAULT_CONVERSATION
@@ -234,7 +236,11 @@ class Schedules:
         return await self._work.refreshed(schedule)
 
     async def _view(self, schedule: Schedule) -> ScheduleView:
-        return view_of(await self._latest(schedule), self._clock())
+        schedule, now = await self._latest(schedule), self._clock()
+        # The pause is recorded when it next comes due. Until then it must not look active.
+        if schedule.status == "active" and (ended := await self._work.ended_token(schedule, now)):
+            schedule = rules.pause(schedule, ended)
+        return view_of(schedule, now)
 
 
 def _scopes(caller: Caller) -> frozenset[Scope]:

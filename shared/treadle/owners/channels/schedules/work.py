@@ -37,6 +37,7 @@ class Work:
     service: Service
     conversations: Conversations
     rights: Rights
+    still_stands: Callable[[str | None], Awaitable[bool]]  # a caller's credential
     # Hears of a conversation and a prompt that a person wrote, each time that it is sent.
     on_prompt: Callable[[str, str], Awaitable[None]]
 
@@ -44,10 +45,17 @@ class Work:
         principal = schedule.caller.principal
         if not await self.rights.acting(Caller(principal)):
             return "Its creator's account is disabled."
-        if schedule.expires is not None and schedule.expires <= now:
-            return "The token that made it has expired. Make the schedule again."
+        if ended := await self.ended_token(schedule, now):
+            return ended
         if schedule.project and not await self.rights.may_run(principal, schedule.project):
             return f"Its creator may not start runs in the project {schedule.project}."
+        return None
+
+    async def ended_token(self, schedule: Schedule, now: float) -> str | None:
+        if schedule.expires is not None and schedule.expires <= now:
+            return "The token that made it has expired. Make the schedule again."
+        if not await self.still_stands(schedule.caller.credential):
+            return "The token that made it was revoked, or has expired. Make the schedule again."
         return None
 
     async def start(self, schedule: Schedule, firing: Firing) -> str | None:

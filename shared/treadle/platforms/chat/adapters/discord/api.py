@@ -10,6 +10,7 @@ from discord.gateway import DiscordWebSocket
 from discord.http import HTTPClient, Route
 from yarl import URL
 
+from treadle.contracts.echoes import without_echoes
 from treadle.platforms.chat import remote
 
 T = TypeVar("T")
@@ -53,7 +54,7 @@ class Api:
         http = await self._signed_in()
         # Cancelled while it waits out a global limit, the SDK would never send again.
         route = Route(method, path, metadata=None, **(ids or {}))
-        task = asyncio.create_task(translated(http.request(route, **options)))
+        task = asyncio.create_task(translated(http.request(route, **options), self.token))
         self._calls.add(task)
         task.add_done_callback(self._calls.discard)
         return await asyncio.shield(task)
@@ -70,7 +71,7 @@ class Api:
             if not self._http:
                 http = Http(self.url)
                 try:
-                    await translated(http.static_login(self.token))
+                    await translated(http.static_login(self.token), self.token)
                 except BaseException:
                     await http.close()
                     raise
@@ -78,7 +79,7 @@ class Api:
             return self._http
 
 
-async def translated(call: Coroutine[Any, Any, T]) -> T:
+async def translated(call: Coroutine[Any, Any, T], token: str) -> T:
     try:
         with remote.reaching("Discord"):
             return await call
@@ -87,4 +88,5 @@ async def translated(call: Coroutine[Any, Any, T]) -> T:
     except discord.RateLimited as error:
         raise remote.rate_limited("Discord", error.retry_after) from None
     except discord.HTTPException as error:
-        raise remote.failure("Discord", error.status, error.text, error.response.headers) from None
+        detail = without_echoes(error.text, [token])
+        raise remote.failure("Discord", error.status, detail, error.response.headers) from None

@@ -85,8 +85,8 @@ class _Session:
 
     async def _connect(self, client: _Client) -> None:
         try:
-            await translated(client.http.static_login(self._api.token))
-            await translated(client.connect())
+            await translated(client.http.static_login(self._api.token), self._api.token)
+            await translated(client.connect(), self._api.token)
         except (discord.ConnectionClosed, discord.PrivilegedIntentsRequired) as error:
             if getattr(error, "code", None) == 4011:
                 raise BadInput("This bot is in too many servers for one connection.") from None

@@ -1,5 +1,6 @@
 """Slack's errors, as the port's."""
 
+import re
 from collections.abc import Awaitable
 from typing import Any
 
@@ -34,10 +35,15 @@ async def answer(call: Awaitable[AsyncSlackResponse]) -> Any:
         if not isinstance(response, AsyncSlackResponse):
             raise Unavailable("Slack's answer is not JSON.") from None
         data = response.data if isinstance(response.data, dict) else {}
-        word = data.get("error", "")
+        word = _word(data.get("error"))
         status = response.status_code
         if status == 200:
             status = _STATUSES.get(word, 400) if word else 502
-        if needed := data.get("needed"):
+        if needed := _word(data.get("needed")):
             word += f". Give the app the scope {needed}, and install it again"
         raise failure("Slack", status, word, response.headers) from None
+
+
+def _word(given: object) -> str:
+    """Anything longer is not Slack's, and may repeat the request with its token."""
+    return given if isinstance(given, str) and re.fullmatch(r"[a-z0-9_:.,]{1,200}", given) else ""

@@ -10,6 +10,7 @@ from aiogram.methods import TelegramMethod
 from aiogram.utils.token import TokenValidationError, validate_token
 from yarl import URL
 
+from treadle.contracts.echoes import without_echoes
 from treadle.contracts.errors import BadInput, Unavailable
 from treadle.platforms.chat import remote
 
@@ -62,5 +63,5 @@ class Api(AiohttpSession):
         except (exceptions.ClientDecodeError, UnicodeError):
             raise Unavailable("Telegram's answer cannot be read.") from None
         except exceptions.TelegramAPIError as error:
-            detail = str(error.message).replace(self._bot.token.partition(":")[2], "...")
+            detail = without_echoes(str(error.message), [self._bot.token.partition(":")[2]], "...")
             raise remote.failure("Telegram", _STATUSES.get(type(error), 503), detail) from None
