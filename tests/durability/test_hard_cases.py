@@ -37,17 +37,14 @@ def small_disk(treadle):
 
 if sys.platform == "linux":  # elsewhere a user cannot mount a disk
 
-    @pytest.mark.parametrize("full", ["home", "out", "repo"])
+    @pytest.mark.parametrize("full", ["home", "out"])
     def test_a_full_disk_stops_the_run_and_spends_no_attempt(treadle, small_disk, full):
         disk, from_here, inside = small_disk
         filler, place = from_here / "filler", ["--out", treadle.folder / "out"]
         if full == "home":
             treadle.environ["TREADLE_HOME"] = str(disk / "home")
-        elif full == "out":
-            place = ["--out", disk / "out"]
         else:
-            inside("cp", "-r", treadle.repo, disk / "repo")
-            place = ["--repo", disk / "repo", "--unattended", "--branch", "result"]
+            place = ["--out", disk / "out"]
 
         def respond(request):
             if len(treadle.model.requests) == 1:
@@ -63,8 +60,12 @@ if sys.platform == "linux":  # elsewhere a user cannot mount a disk
         filler.unlink()
         task = inside(*COMMAND, "resume", "--json").json["tasks"]["a"]
         assert (task["status"], task["attempts"]) == ("succeeded", 1)
-        show = ["git", "-C", place[1], "show", "result:a.txt"]
-        assert inside(*(show if full == "repo" else ["cat", place[1] / "a/a.txt"])).out == NOISE
+        assert inside("cat", place[1] / "a/a.txt").out == NOISE
+
+    def test_a_git_run_survives_a_full_repository_at_any_moment():
+        trial = "from tests.durability.disks import trial; assert trial(58, 3, 2)['fills']"
+        root = Path(__file__).parents[2]
+        subprocess.run(["unshare", "-rm", sys.executable, "-c", trial], cwd=root, check=True)
 
 
 def test_huge_and_broken_text_is_stored_and_read_back(treadle):

@@ -1,18 +1,16 @@
-import pytest
-
-from tests.durability.kills import survive_kills
-from tests.support.cli import eventually, kill_tree
+from tests.durability.kills import assert_ended, kill_engine, survive_kills
+from tests.support.cli import eventually
 from tests.support.model_server import by_step, call, say
 
 HANG = "echo x >> log; sleep 200"
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_run_survives_kills_at_any_moment(treadle, seed):
-    assert survive_kills(treadle, seed)
+def test_a_run_survives_kills_at_any_moment(treadle):
+    # This seed has a conflict, a failed check, a command as a task, and an approval.
+    assert survive_kills(treadle, 69, most_kills=8, most_agents=2)["kills"]
 
 
-def test_an_interrupted_command_is_not_run_again(treadle):
+def test_an_interrupted_command_ends_with_the_engine_and_is_not_run_again(treadle):
     treadle.model.respond = by_step(call("exec", command=HANG), say("Done."))
     tasks = {"id": "agent", "description": "Go."}, {"id": "shell", "run": HANG}
     out = treadle.folder / "out"
@@ -20,7 +18,7 @@ def test_an_interrupted_command_is_not_run_again(treadle):
     graph = treadle.graph(*tasks, max_concurrency=2, max_task_attempts=3)
     process = treadle.start("run", graph, "--out", out)
     eventually(lambda: all(log.exists() and log.read_text() for log in logs))
-    kill_tree(process)
+    assert_ended(kill_engine(process))
 
     result = treadle("resume", "--json", expect=1)
     assert result.statuses == {"agent": "succeeded", "shell": "failed"}

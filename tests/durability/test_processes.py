@@ -8,6 +8,7 @@ import threading
 
 import psutil
 
+from tests.durability.races import survive_races
 from tests.support.cli import COMMAND, eventually, finish, kill_tree
 from tests.support.model_server import by_step, call, say
 
@@ -47,6 +48,10 @@ def test_a_gate_outlives_a_kill_and_takes_one_answer_and_one_of_two_resumes_driv
     assert finish(resumes[0]).json["usage"]["model_calls"] == 3
     (told,) = (request.last_text for request in treadle.model.requests if request.replies)
     assert by_status[0] in told
+
+
+def test_two_processes_race_at_every_resume_and_decision(treadle):
+    assert survive_races(treadle, 75, most_agents=2)["to decide, with one refused"]
 
 
 def test_decisions_reach_a_live_run_and_cancel_ends_its_commands(treadle):
