@@ -39,4 +39,4 @@ def _spellings(secret: str) -> Iterable[str]:
     # Inside longer base64 it can start at any of three places in a group.
     for before, mixed in (0, 0), (1, 2), (2, 3):
         own = b64encode(bytes(before) + data).decode()[mixed : (before + len(data)) * 4 // 3]
-        yield from (own, own.replace("+", "-").replace("/", "_"), quote(own, safe=""))
+        yield from (own, own.replace("+", "-").replace("/", "_"), quote(own), quote(own, safe=""))

@@ -110,7 +110,8 @@ class Proxy:
             plain = self._indexes and self._indexes.targets.get(target) == "http"
             login = self._logins.get(target) if plain and request.is_download else None
             server.writer.write(request.onward(login, upstream.headers if upstream else None))
-            return await wire.exchange(request, client, server)
+            logged_in = bool(login or (upstream and upstream.headers))
+            return await wire.exchange(request, client, server, logged_in=logged_in)
 
     async def _intercept(
         self, client: Streams, server: Streams, target: Target, indexes: Indexes
@@ -132,7 +133,7 @@ class Proxy:
             self.outside_index = f"https://{target.entry}{request.path.partition('?')[0][:200]}"
         login = self._logins[target] if request.is_download and inside else None
         server.writer.write(request.onward(login, None, usual_port=443))
-        await wire.exchange(request, client, server)
+        await wire.exchange(request, client, server, logged_in=bool(login))
 
     async def _permitted(self, target: Target) -> list[str]:
         """Where to connect. A wildcard's addresses are the very ones that were checked."""

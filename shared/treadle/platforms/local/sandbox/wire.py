@@ -3,7 +3,7 @@
 import asyncio
 import re
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -18,6 +18,7 @@ _CHUNK = 64 * 1024
 _END_OF_HEAD = b"\r\n\r\n"
 _REQUEST_LINE = re.compile(r"([A-Z-]+) ([!-~]+) (HTTP/1\.[01])")
 _HEADER = re.compile(r"([!-9;-~]+):([^\r\n\0]*)")
+_STATUS = re.compile(rb"HTTP/\S+ (\d{3})")
 _HOP_HEADERS = ("host", "connection", "keep-alive", "proxy-connection", "proxy-authorization")
 
 
@@ -129,26 +130,42 @@ async def ask_for_tunnel(proxy: Streams, target: Target, headers: Sequence[str])
     proxy.writer.write(head(f"CONNECT {target} HTTP/1.1", f"Host: {target}", *headers))
     status = "no answer"
     with suppress(*BROKEN):
-        if answer := re.match(rb"HTTP/\S+ (\d{3})", await proxy.reader.readuntil(_END_OF_HEAD)):
+        if answer := _STATUS.match(await proxy.reader.readuntil(_END_OF_HEAD)):
             status = answer[1].decode()
     if not status.startswith("2"):
         raise Refused(502, f"The proxy in HTTPS_PROXY gave {status} for {target}.")
 
 
 async def tunnel(client: Streams, server: Streams) -> None:
-    await _both(asyncio.create_task(_copy_all(client, server)), client, server)
+    await _both(asyncio.create_task(_copy_all(client, server)), _copy_all(server, client))
 
 
-async def exchange(request: Request, client: Streams, server: Streams) -> None:
+async def exchange(request: Request, client: Streams, server: Streams, *, logged_in: bool) -> None:
     """Send this request's body and no more: a second request would not have been checked."""
-    await _both(asyncio.create_task(_copy_body(request.length, client, server)), client, server)
+    upload = asyncio.create_task(_copy_body(request.length, client, server))
+    await _both(upload, (_copy_unless_error if logged_in else _copy_all)(server, client))
 
 
-async def _both(upload: asyncio.Task[None], client: Streams, server: Streams) -> None:
+async def _both(upload: asyncio.Task[None], download: Awaitable[None]) -> None:
     try:
-        await _copy_all(server, client)
+        await download
     finally:
         upload.cancel()
+
+
+async def _copy_unless_error(server: Streams, client: Streams) -> None:
+    """An error page may quote the request, with the login that was added to it here."""
+    while answer := _STATUS.match(start := await server.reader.readuntil(_END_OF_HEAD)):
+        if (status := int(answer[1])) >= 400:
+            wait = [it.decode() for it in re.findall(rb"(?im)^retry-after: *\d+", start)]
+            ending = "Content-Length: 0", "Connection: close"
+            client.writer.write(head(f"HTTP/1.1 {status} Error", *wait, *ending))
+            client.writer.write_eof()
+            return
+        client.writer.write(start)
+        if status >= 200:
+            await _copy_all(server, client)
+            return
 
 
 async def _copy_all(source: Streams, sink: Streams) -> None:
