@@ -35,7 +35,6 @@ from treadle.contracts.turns import (
     Replied,
 )
 
-
 CHOSEN = os.environ.get("TEST_HARNESSES", "").split()
 # Copilot's CLI takes over a second of CPU at each start, so unless it is chosen it gets two tests.
 QUICK = [name for name in AGENTS if name != "copilot_cli"]
