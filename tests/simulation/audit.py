@@ -41,6 +41,7 @@ class Audit:
         self.barred = set()  # principals whose removal has been answered, and not yet undone
         self.approvals_asked = set()  # gates
         self.recorded_usd = Counter()  # by run
+        self._landed = set()
         self._asked, self._replies, self._recorded = {}, {}, set()
         self._call_of, self._intents, self._commands = {}, set(), set()
         self._fences, self._reported, self._passed, self._machines = {}, set(), set(), set()
@@ -76,7 +77,8 @@ class Audit:
         step = turn.key, request.speaker.replies_so_far
         self.activity += 1
         self._world.note(f"asks the model for reply {number}, step {step[1]} of {step[0]}")
-        self._require(step not in self._recorded, "a recorded model call is not repeated", step)
+        new = step not in self._recorded or self._world.has_just_thawed
+        self._require(new, "a recorded model call is not repeated", step)
         if any(step == earlier for earlier, *_ in self._asked.values()):
             self._world.reach("state: a model call in flight was asked again")
         self._asked[number] = step, turn.run, self._world.loop.now
@@ -202,17 +204,23 @@ class Audit:
             case "task.landed":
                 run.landed[entry.task].append(data["commit"])
             case "task.reset":
-                run.sessions[entry.task].clear()
+                run.discarded += run.sessions.pop(entry.task, ())
                 run.landed[entry.task].clear()
             case "decision.confirmed":
                 run.confirmed.add(data["kind"])
             case "gate.opened":
                 self._world.reach(f"gate: {data['kind']}")
+                if (gate := run.gates[data["gate"]]).evidence:
+                    asked = gate.workstream, gate.evidence.head
+                    require(asked not in run.standing, "an approval outlasts a move of the target")
+            case "run.retrying" | "run.reset" | "task.reopened":
+                run.standing.clear()
             case "gate.approved":
                 gate = run.gates[data["gate"]]
                 require(gate.id in self.approvals_asked, "only a person approves", gate.id)
                 if gate.evidence:
-                    run.approved.add((gate.workstream, gate.evidence.head))
+                    run.approved.add(approval := (gate.workstream, gate.evidence.head))
+                    run.standing.add(approval)
             case "task.failed" | "task.retrying" | "workstream.failed":
                 require(not data["internal"], "no internal error", data.get("traceback"))
                 honest = any(words in data["reason"] for words in HONEST_FAILURES)
@@ -224,6 +232,9 @@ class Audit:
         job, require = HANDLING.get(), self._require
         self.activity += 1
         run = self.runs[job.run]
+        if job.subject == "task" and (branch, new) in self._landed:
+            return  # a late repeat, on a branch that was deleted and made again
+        self._landed.add((branch, new))
         part = (run.tasks if job.subject == "task" else run.workstreams)[job.id]
         intent = {"landing": "candidate", "merging": "proposal"}.get(part.status)
         if not (intent and getattr(part, intent).commit == new):

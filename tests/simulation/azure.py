@@ -185,17 +185,16 @@ class Broker:
             message = waiting.popleft()
             if world.fault("lost message lock"):  # so two workers have it at once
                 self.held += 1
-                world.start(self._deliver(message))
-            await self._deliver(message)
+                world.start(self._deliver(key, message))
+            await self._deliver(key, message)
         del self._sessions[key]
 
-    async def _deliver(self, message):
+    async def _deliver(self, key, message):
         while True:
             worker = self._worker()
             try:
-                await self._world.ask(
-                    worker.process, worker.bus.receive, message.body, message.properties
-                )
+                arrived = *key, message.body, message.properties
+                await self._world.ask(worker.process, worker.bus.receive, *arrived)
                 self.held -= 1
                 return
             except (ConnectionError, StorageFailed):
@@ -248,5 +247,7 @@ class Shelf:
         return [*found] if deep else [*dict.fromkeys(it.partition("/")[0] for it in found)]
 
     async def clear(self, prefix):
+        if self._world.fault("slow delete"):
+            await self._world.pause(0.1, 20)
         names = [name for name in self.items if name.startswith(prefix)]
         return sum(len(self.items.pop(name).value) for name in names)

@@ -73,7 +73,7 @@ class Cloud:
         self.machines, self._workers = Machines(self), [None] * stage.world.dice.randint(2, 3)
 
     def boot(self):
-        self._world.has_rivals = True
+        self._world.has_rivals, self.stage.git.bundles = True, self.shelf.items
         self._world.start(self._each_minute(self._sweep_outboxes))
         self._world.start(self._each_minute(lambda worker: worker.work.sweep()))
         if self.stage.chats:

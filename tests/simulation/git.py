@@ -1,5 +1,8 @@
 """A repository in memory. A commit's tree is a set of lines, and each line is written once."""
 
+from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
 from typing import NamedTuple
 
 from treadle.contracts.errors import BadInput, WorkFailed
@@ -16,6 +19,7 @@ from treadle.contracts.source import (
 )
 
 URL = "https://forge.example/repository"
+CONFLICTED = "state: a merge had conflicts"
 CONFLICT = ("src/work",)
 
 
@@ -31,7 +35,14 @@ class Git:
     def __init__(self, world):
         self._world, self.commits, self._merges = world, {}, {}
         self.branches = {"main": self.commit(frozenset())}
-        self.on_move = None
+        self.on_move, self._late = None, []
+        self.bundles = {}  # by name
+
+    def let_late_calls_land(self):
+        """A call that was given up for lost, and made again, still takes effect in the end."""
+        for call in self._late:
+            with suppress(WorkFailed):
+                call()
 
     def commit(self, tree, *parents):
         history = 1 << (number := len(self.commits))
@@ -51,16 +62,19 @@ class Git:
         line = f"person{self._world.number('line')}"
         self.branches[branch] = self.commit(self.tree(head) | {line}, head)
 
-    def save(self, branch, base, commit):
-        self._world.note(f"keeps {commit[-4:]} on {branch}")
-        if commit == base:
-            self.branches.pop(branch, None)
-        else:
-            self.branches[branch] = commit
+    async def snapshot(self, branch, base, commit):
+        await self._call(self._keep, branch, base, commit, what="a snapshot")
         return commit
 
-    async def keep(self, repo, branch, base, commit, bundle):
-        return await self._call(self.save, branch, base, commit, what="a snapshot")
+    async def keep(self, repo, branch, base, commit, bundle, old):
+        def swap():
+            if not all(name in self.bundles for name in bundle):
+                raise WorkFailed("The saved files have been deleted.")
+            if self.branches.get(branch) == old:
+                self._keep(branch, base, commit)
+            return self.branches.get(branch)
+
+        return await self._call(swap, what="a snapshot")
 
     async def inspect(self, folder):
         return RepositoryFacts(folder, "main", self.branches["main"], RepositorySettings())
@@ -87,7 +101,7 @@ class Git:
             tree = _merged(*map(self.tree, (base, now, work)))
             if tree == self.tree(now):
                 return Candidate(onto, now, now)
-            conflicts = CONFLICT if now != base and self._world.mishap(0.3) else ()
+            conflicts = self._conflicts() if now != base else ()
             return Candidate(onto, self.commit(tree, now), now, conflicts)
 
         return await self._call(integrate)
@@ -96,7 +110,7 @@ class Git:
         def propose():
             head, onto = self._require(branch), self.branches.get(target)
             commit = self._combine(onto, [head])[0] if onto else head
-            conflicts = CONFLICT if commit not in (head, onto) and self._world.mishap(0.3) else ()
+            conflicts = self._conflicts() if commit not in (head, onto) else ()
             lines = self.tree(commit) ^ self.tree(onto or self._require(start))
             return Proposal(head, onto, commit, Changes(len(lines)), conflicts)
 
@@ -135,9 +149,24 @@ class Git:
         await self._world.pause(0.005, 0.1)
         await self._world.point(f"before {what}")
         result = act(*arguments)
+        if self._world.has_rivals and self._world.fault("late git call"):
+            self._late.append(partial(copy_context().run, act, *arguments))
         await self._world.point(f"after {what}")
         await self._world.pause(0.005, 0.1)
         return result
+
+    def _keep(self, branch, base, commit):
+        self._world.note(f"keeps {commit[-4:]} on {branch}")
+        if commit == base:
+            self.branches.pop(branch, None)
+        else:
+            self.branches[branch] = commit
+
+    def _conflicts(self):
+        if not self._world.mishap(0.3):
+            return ()
+        self._world.reach(CONFLICTED)
+        return CONFLICT
 
     def _resolve(self, revision):
         name = revision.removeprefix("refs/heads/")

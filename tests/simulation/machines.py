@@ -12,7 +12,13 @@ from tests.simulation.world import HANDLING, STAGE
 from treadle.bootstrap.sandboxed import carry_out
 from treadle.contracts.callbacks import CALL_BACK, Call, Files, Order, TurnJob
 from treadle.contracts.environment import Machine
-from treadle.contracts.errors import StorageFailed, TreadleError, Unauthenticated, Unavailable
+from treadle.contracts.errors import (
+    NotFound,
+    StorageFailed,
+    TreadleError,
+    Unauthenticated,
+    Unavailable,
+)
 from treadle.platforms.remote.inside.gateway import GatewayClient, Revoked
 from treadle.platforms.remote.inside.repository import SavedTree
 from treadle.platforms.remote.ports import MachineGone
@@ -154,7 +160,7 @@ class Body(msgspec.Struct):
 
 
 class Saved(SavedTree):
-    """A machine's files. They are saved as a commit, with no bundle, with or without git."""
+    """A machine's files. They are saved as a commit, even without git, whose bundle is its id."""
 
     def __init__(self, stage, spec, callbacks):
         self._stage, self._callbacks, self.spec = stage, callbacks, spec
@@ -167,6 +173,11 @@ class Saved(SavedTree):
     async def restore(self, files):
         if files.base != self.spec.base:
             return None
+        try:
+            for (bundle,) in files.layers:
+                await self._callbacks.download(bundle)
+        except NotFound:
+            return await self.prepare()
         self._stage.world.reach("state: files were restored in a new sandbox")
         self._files = files
         return await self._fill(files.commit)
@@ -182,7 +193,11 @@ class Saved(SavedTree):
     async def capture(self, last):
         git, commit = self._stage.git, self._files.commit
         if not commit or git.tree(commit) != self._workspace.lines():
-            self._files = Files((), self.spec.base, self._workspace.commit_on(self.spec.base))
+            base, layers = self.spec.base, ()
+            commit = self._workspace.commit_on(base)
+            if base not in (None, commit):
+                layers = ((await self._callbacks.upload(commit.encode()),),)
+            self._files = Files(layers, base, commit)
         return self._files
 
     async def _fill(self, commit):

@@ -23,7 +23,7 @@ class People:
         self._stage, self._world, self._audit = stage, stage.world, stage.audit
         self._dice = dice = stage.world.dice
         self._git = dice.random() < 0.85
-        self._whims = dice.choice((0, 0, 1, 2, 4))
+        self._whims = stage.world.whims
         self._heard = Counter()
         self.busy, self.started, self.accepted = 0, [], Counter()
         self.project = self.member = None

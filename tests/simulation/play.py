@@ -88,6 +88,7 @@ class Stage:
             self.people.start_runs(2 if dice.random() < 0.05 else 1)
         await self._until_quiet()
         world.calm()
+        self.git.let_late_calls_land()
         await self._until_quiet()
         await Verdict(self).give()
         if self.chats:

@@ -25,6 +25,8 @@ class Run:
         self.batches = {}
         self.landed = defaultdict(list)  # commits, by task
         self.sessions = defaultdict(list)  # of each task's authors, since its last reset
+        self.discarded = []  # sessions whose task was reset
+        self.standing = set()  # the approvals since it was last given more work
         self.approved = set()  # workstreams, each with a head
         self.confirmed = set()  # kinds of decision
         self.unauthorised_since = None

@@ -5,6 +5,7 @@ from collections import Counter
 
 import msgspec
 
+from tests.simulation.git import CONFLICTED
 from tests.simulation.people import OPERATOR
 from treadle.contracts import operations as ops
 from treadle.contracts.environment import LIST_LEASES
@@ -98,12 +99,20 @@ class Verdict:
     async def _check_work(self, run, view):
         """Each line that an agent was told it had written is where its task's work is."""
         for task, sessions in run.sessions.items():
-            written = set()
-            for session in sessions:
-                transcript = await self._read(ops.GET_TRANSCRIPT, run, session=session)
-                written.update(_written(getattr(transcript, "steps", ())))
-            lost = sorted(written - self._kept(run, view, task))
-            self._require(not lost, "no work is lost", f"{task}: {lost}")
+            lost = await self._written(run, sessions) - self._kept(run, view, task)
+            self._require(not lost, "no work is lost", f"{task}: {sorted(lost)}")
+        if view.status == "succeeded" and run.plan.site.git and not self._world.seen[CONFLICTED]:
+            taken_back = await self._written(run, run.discarded)
+            for task in run.specs if taken_back else ():
+                left = taken_back & self._kept(run, view, task)
+                self._require(not left, "a reset takes its work back", sorted(left))
+
+    async def _written(self, run, sessions):
+        written = set()
+        for session in sessions:
+            transcript = await self._read(ops.GET_TRANSCRIPT, run, session=session)
+            written.update(_written(getattr(transcript, "steps", ())))  # it may never have begun
+        return written
 
     def _kept(self, run, view, task):
         if not run.plan.site.git:

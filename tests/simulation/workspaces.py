@@ -80,7 +80,7 @@ class Workspaces:
     async def snapshot(self, spec, branch):
         if not (workspace := self.reopen(spec)):
             raise WorkFailed("The workspace is gone.")
-        return await self._git.keep("", branch, spec.base, workspace.commit_on(spec.base), ())
+        return await self._git.snapshot(branch, spec.base, workspace.commit_on(spec.base))
 
     async def check(self, spec, commands):
         world, results = self._world, []
@@ -105,7 +105,7 @@ class Workspaces:
         await self.delete(spec.run, spec.key)
 
     async def release_run(self, run, *, keep_workspaces):
-        await self._world.pause(0.005, 0.1)
+        await self._world.pause(0.005, 3 if self._world.fault("slow delete") else 0.1)
         if not keep_workspaces:
             self.trees = {key: it for key, it in self.trees.items() if key[0] != run}
         return 0

@@ -40,7 +40,9 @@ FAULTS = {
     "lost message lock": 0.02,
     "frozen worker": 0.004,
     "frozen git call": 0.04,
+    "late git call": 0.1,
     "slow read": 0.015,
+    "slow delete": 0.15,
     "slow commit": 0.02,
     "throttled store": 0.003,
     "lost commit answer": 0.02,
@@ -75,7 +77,9 @@ class World:
         boost = min(0.6 / share, 4)
         self._rates = {it: rate * boost for it, rate in FAULTS.items() if dice.random() < share}
         self._faults_left = dice.choice((2, 4, 8, 20))
+        self.whims = dice.choice((0, 0, 1, 2, 4))  # how often people may meddle
         if faults:
+            self.whims += 2
             self._rates, self._faults_left = {it: min(6 * FAULTS[it], 0.7) for it in faults}, 20
         if crash_at is not None:
             self._faults_left = 0
@@ -160,6 +164,11 @@ class World:
             elif self.fault(f"crash {when}"):
                 process.kill()
         return not process.alive
+
+    @property
+    def has_just_thawed(self):
+        """Then nothing can keep the caller from what it had already decided to do."""
+        return 0 < PROCESS.get().frozen_until > self.loop.now - 0.1
 
     def may_freeze(self, fault):
         """After a long silence others take its work over, and then it goes on where it was."""
