@@ -25,11 +25,10 @@ class ConversationDeletion:
         id = conversation_named(principal, name)
         if not await self._store.get(id, "head", Head):
             raise NotFound(f'You have no conversation "{name}". See: treadle chat --list')
-        listing = Span(OWNER, person_partition(principal), f"chat:{name.lower()}", exact=True)
-        await self.delete(id, listing)
+        await self.delete(id)
         return id
 
-    async def delete(self, id: str, *listings: Span, dry_run: bool = False) -> int:
+    async def delete(self, id: str, *, dry_run: bool = False) -> int:
         """Returns the bytes that its files held."""
         if not (stored := await self._store.get(id, "head", Head)):
             raise NotFound(f"There is no conversation {id}.")
@@ -41,10 +40,11 @@ class ConversationDeletion:
         if dry_run:
             return 0
         elsewhere = [
-            *listings,
             Span(OWNER, deliveries, ""),
             Span(OWNER, f"web:{id}", ""),
             # Its numbers start again, and an old hold would let a new turn pass the daily cap.
             Span(OWNER, person_partition("*"), f"hold:{id}:"),
         ]
+        if listed := stored.value.listed:
+            elsewhere.append(Span(OWNER, *listed, exact=True))
         return await self._eraser.erase(OWNER, id, stored.etag, elsewhere)

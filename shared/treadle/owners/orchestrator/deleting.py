@@ -52,6 +52,7 @@ class RunDeletion:
             Span(OWNER, open_runs.partition_of(head.project), f"{run}:"),
             Span(OWNER, WATCHED, f"{head.project}:{run}:"),
         ]
+        self._runs.forget(run)
         return await self._eraser.erase(OWNER, run, stored.etag, elsewhere)
 
     async def _unlanded(self, run: str) -> str | None:
