@@ -40,7 +40,7 @@ class Exports:
         state = await self._runs.read(request.run_id, lambda state: state)
         part = _Part(state, lambda *what: self._call(caller, *what), self._hide)
         stage, *numbers = (request.cursor.strip() or "summary-0-0").split("-")
-        stages = {
+        stages: dict[str, Callable[[int, int], Awaitable[str]]] = {
             "summary": part.summary,
             "journal": part.journal,
             "sessions": part.sessions,
