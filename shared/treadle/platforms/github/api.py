@@ -246,14 +246,14 @@ def _is_full(value: Any) -> bool:
 def _decoded(reply: Reply, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(reply.body, type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise ForgeTrouble(f"This reply is not GitHub's: {error}. Check github.url.") from None
 
 
 def _message(reply: Reply) -> str:
     try:
         failure = msgspec.json.decode(reply.body, type=Failure)
-    except (msgspec.DecodeError, UnicodeDecodeError):
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return "with no reason given"
     causes = (it if isinstance(it, str) else it.message for it in failure.errors)
     return ": ".join(filter(None, (failure.message, *causes)))

@@ -45,7 +45,7 @@ def hint_in(headers: Mapping[str, str], body: bytes) -> Hint | None:
         body = parse_qs(body.decode(errors="replace")).get("payload", [""])[0].encode()
     try:
         payload = msgspec.json.decode(body, type=Payload)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise BadInput(f"This is not a webhook of GitHub's: {error}") from None
     if not payload.repository:
         return None

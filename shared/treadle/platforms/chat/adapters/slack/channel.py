@@ -1,12 +1,12 @@
 """One Slack app in one workspace."""
 
+import hmac
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qs
 
 import msgspec
-from slack_sdk.signature import SignatureVerifier
 from slack_sdk.web.async_client import AsyncWebClient
 from yarl import URL
 
@@ -44,7 +44,7 @@ async def open_slack(settings: SlackSettings, secrets: Secrets) -> "Slack":
         raise BadInput("bot_token names an app-level token. The bot's token starts with xoxb-.")
     if settings.mode == "webhook":
         signing = await remote.secret(secrets, "signing_secret", settings.signing_secret)
-        return Slack(api, token, None, SignatureVerifier(signing))
+        return Slack(api, token, None, signing.encode())
     return Slack(api, token, await remote.secret(secrets, "app_token", settings.app_token), None)
 
 
@@ -52,10 +52,8 @@ class Slack:
     answers_with_notices = False
     typing_seconds = SHOWN_SECONDS
 
-    def __init__(
-        self, api: URL, token: str, app_token: str | None, verifier: SignatureVerifier | None
-    ) -> None:
-        self._api, self._app_token, self._verifier = api, app_token, verifier
+    def __init__(self, api: URL, token: str, app_token: str | None, signing: bytes | None) -> None:
+        self._api, self._app_token, self._signing = api, app_token, signing
         self.listens = app_token is not None
         self._session = remote.new_session(api)
         # No retries in the SDK: a post whose answer was lost would be made twice, unrecorded.
@@ -76,12 +74,15 @@ class Slack:
         await Socket(self._app_token or "", self._client, self._bot, intake, self._notify).run()
 
     async def receive(self, request: HookRequest, intake: Intake) -> HookReply:
-        if not self._verifier:
+        if not self._signing:
             raise inbound.no_webhooks()
-        inbound.check_fresh(request.headers.get("x-slack-request-timestamp", ""))
-        if not self._verifier.is_valid_request(request.body, request.headers):
+        inbound.check_fresh(timestamp := request.headers.get("x-slack-request-timestamp", ""))
+        # The SDK's own check raises for a body or a signature that is not plain text.
+        right = hmac.new(self._signing, f"v0:{timestamp}:".encode() + request.body, "sha256")
+        given = request.headers.get("x-slack-signature", "")
+        if not inbound.same_secret(given, f"v0={right.hexdigest()}"):
             raise inbound.wrong_signature("signing_secret")
-        body = request.body.decode()
+        body = request.body.decode(errors="replace")
         if "form-urlencoded" in request.headers.get("content-type", ""):
             body = parse_qs(body).get("payload", ["{}"])[0]
         payload = inbound.decoded(body, dict[str, Any])
