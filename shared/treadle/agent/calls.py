@@ -51,9 +51,9 @@ async def _change_files(turn: Turn, waiting: Waiting) -> None:
     batch: list[tuple[ToolCall, FileTool, FileChange, bool]] = []  # the last: is it recovered?
     targets: set[str] = set()
 
-    def plan(tool: FileTool, files: Files) -> tuple[str, FileChange]:
+    def plan(tool: FileTool, files: Files) -> tuple[FileChange, str]:
         # Some file systems take names that differ in case as one.
-        return "/".join(files.resolve(tool.path)[1]).casefold(), tool.plan(files)
+        return tool.plan(files), "/".join(files.resolve(tool.path)[1]).casefold()
 
     while waiting and isinstance(tool := waiting[0][1], FileTool):
         call = waiting[0][0]
@@ -62,7 +62,7 @@ async def _change_files(turn: Turn, waiting: Waiting) -> None:
             batch.append((waiting.popleft()[0], tool, intent.change, True))
             break
         try:
-            target, change = await with_files(place, tool.path, partial(plan, tool))
+            change, target = await with_files(place, tool.path, partial(plan, tool))
         except ToolError as error:
             if not batch:
                 record_answer(turn, waiting.popleft()[0], error)

@@ -48,11 +48,13 @@ def explained(path: str) -> Iterator[None]:
 
 async def with_files(place: Place, path: str, work: Callable[["Files"], T]) -> T:
     """Do `work` inline. If it turns out to be large, start it again in a thread."""
-    with explained(path):
+    try:
         try:
             return work(Files(place, inline=True))
         except _TooSlowInline:
             return await asyncio.to_thread(work, Files(place))
+    except OSError as error:
+        raise _tool_error(error, path) from None
 
 
 async def put_file(place: Place, path: str, content: bytes) -> None:
@@ -70,9 +72,12 @@ async def put_file(place: Place, path: str, content: bytes) -> None:
 
 
 class Files:
+    """For one piece of work: a path that it writes is resolved once."""
+
     def __init__(self, place: Place, inline: bool = False) -> None:
         self._place = place
         self._inline = inline
+        self._targets: dict[str, tuple[str, list[str]]] = {}
 
     def expect(self, size: int) -> None:
         """Call before working through this many bytes, and before any effect."""
@@ -81,6 +86,8 @@ class Files:
 
     def resolve(self, path: str, *, write: bool = False) -> tuple[str, list[str]]:
         """A folder that may be used, and the names under it that lead to `path`, with no links."""
+        if target := self._targets.get(path):
+            return target
         if "\0" in path or len(path) > MOST_PATH_CHARACTERS:
             raise ToolError(f"A path has at most {MOST_PATH_CHARACTERS} characters, and no NUL.")
         root = self._place.root
@@ -88,8 +95,10 @@ class Files:
             top, names = self._follow(path, write)
         else:
             top, names = root, [path]
-        if write and any(name.lower() == ".git" for name in (*names, *path.split("/"))):
-            raise ToolError(f"{path} is inside .git, which file tools do not change.")
+        if write:
+            if ".git" in "/".join((*names, path)).lower().split("/"):
+                raise ToolError(f"{path} is inside .git, which file tools do not change.")
+            self._targets[path] = top, names
         return top, names
 
     def _follow(self, path: str, write: bool) -> tuple[str, list[str]]:
@@ -113,11 +122,14 @@ class Files:
     def open(self, path: str, *, write: bool = False) -> BinaryIO:
         """Open a regular file to read. With `write`, only one that could also be replaced."""
         top, names = self.resolve(path, write=write)
-        folder = _open_folder(top, names[:-1])
-        try:
-            descriptor = os.open(names[-1] if names else ".", _FILE, dir_fd=folder)
-        finally:
-            os.close(folder)
+        if len(names) == 1:
+            descriptor = os.open(f"{top}/{names[0]}", _FILE)
+        else:
+            folder = _open_folder(top, names[:-1])
+            try:
+                descriptor = os.open(names[-1] if names else ".", _FILE, dir_fd=folder)
+            finally:
+                os.close(folder)
         mode = os.fstat(descriptor).st_mode
         if stat.S_ISREG(mode):
             return open(descriptor, "rb")

@@ -5,6 +5,7 @@ from functools import lru_cache
 import msgspec
 
 from treadle.agent.context import tokens_in
+from treadle.agent.models.tool_sets import once_for_tools
 from treadle.agent.notes import memory, room_for_notes, top_notes
 from treadle.agent.tools import builtin_names, tool_specs
 from treadle.agent.turn import Preamble
@@ -68,5 +69,6 @@ def _preamble(texts: tuple[str, ...], names: tuple[str, ...]) -> Preamble:
     return Preamble(system, tools, tokens_in(system) + _tool_tokens(tools))
 
 
+@once_for_tools
 def _tool_tokens(tools: tuple[ToolSpec, ...]) -> int:
     return tokens_in(msgspec.json.encode(tools).decode())

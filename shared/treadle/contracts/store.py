@@ -17,6 +17,7 @@ MOST_ID_BYTES = 500
 MOST_MESSAGE_BYTES = 256_000
 
 ANY = "*"
+_encode = msgspec.json.encode
 
 
 class Message(Record, frozen=True):
@@ -103,18 +104,26 @@ def encode_commit(
     writes: Sequence[Put | Delete], send: Sequence[Message]
 ) -> tuple[list[bytes | None], list[bytes]]:
     """The body of each write (None for a delete) and of each message, within the limits."""
-    documents = [msgspec.json.encode(w.value) if isinstance(w, Put) else None for w in writes]
-    messages = [msgspec.json.encode(message) for message in send]
-    sizes = [len(body) for body in messages]
-    for what, amount, most in (
-        ("writes in a commit", len(writes) + len(send), MOST_WRITES),
-        ("bytes in an id", max((len(w.id.encode()) for w in writes), default=0), MOST_ID_BYTES),
-        ("bytes in a message", max(sizes, default=0), MOST_MESSAGE_BYTES),
-        ("bytes in a commit", sum(sizes) + sum(map(len, filter(None, documents))), MOST_BYTES),
-    ):
-        if amount > most:
-            raise TooLarge(f"{amount:,} {what} is over the limit of {most:,}.")
+    if (count := len(writes) + len(send)) > MOST_WRITES:
+        raise _over(count, "writes in a commit", MOST_WRITES)
+    documents, messages, total = [], [], 0
+    for write in writes:
+        if (size := len(write.id.encode())) > MOST_ID_BYTES:
+            raise _over(size, "bytes in an id", MOST_ID_BYTES)
+        documents.append(body := _encode(write.value) if isinstance(write, Put) else None)
+        total += len(body or b"")
+    for message in send:
+        messages.append(body := _encode(message))
+        if len(body) > MOST_MESSAGE_BYTES:
+            raise _over(len(body), "bytes in a message", MOST_MESSAGE_BYTES)
+        total += len(body)
+    if total > MOST_BYTES:
+        raise _over(total, "bytes in a commit", MOST_BYTES)
     return documents, messages
+
+
+def _over(amount: int, what: str, most: int) -> TooLarge:
+    return TooLarge(f"{amount:,} {what} is over the limit of {most:,}.")
 
 
 async def until_committed(attempt: Callable[[], Awaitable[T]], tries: int = 50) -> T:

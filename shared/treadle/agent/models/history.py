@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from treadle.agent.models.wire import encode, is_object
 from treadle.contracts.models import ChatMessage, Reply, ToolCall, ToolResult
+from treadle.contracts.records import changed
 from treadle.contracts.text import clip
 
 NO_TEXT = "(no text)"
@@ -25,15 +26,15 @@ class Exchange(NamedTuple):
 
 def exchanges(messages: Sequence[ChatMessage]) -> Iterator[Exchange]:
     reply: Reply | None = None
-    results: dict[str, ToolResult] = {}
+    results: dict[str, ToolResult | None] = {}  # for each of its calls
     texts: list[str] = []
     for message in messages:
         if isinstance(message, Reply):
             yield _exchange(reply, results, texts)
-            reply, results, texts = message, {}, []
+            reply, results, texts = message, {call.id: None for call in message.calls}, []
         elif not isinstance(message, ToolResult):
             texts.append(or_else(message.text, NO_TEXT))
-        elif reply and any(call.id == message.call_id for call in reply.calls):
+        elif message.call_id in results:
             results[message.call_id] = message
         else:
             texts.append(f"The result of an earlier tool call:\n{message.text}")
@@ -48,9 +49,11 @@ def plain_name(text: str) -> str:
     return _not_in_names.sub("_", text)[:64] or "_"
 
 
-def _exchange(reply: Reply | None, results: dict[str, ToolResult], texts: list[str]) -> Exchange:
+def _exchange(
+    reply: Reply | None, results: dict[str, ToolResult | None], texts: list[str]
+) -> Exchange:
     calls = reply.calls if reply else ()
-    answered = [(_sendable(call), _result(call, results.get(call.id))) for call in calls]
+    answered = [(_sendable(call), _result(call, results[call.id])) for call in calls]
     return Exchange(reply, answered, texts if texts or answered else ["Continue."])
 
 
@@ -64,4 +67,4 @@ def _sendable(call: ToolCall) -> ToolCall:
 def _result(call: ToolCall, result: ToolResult | None) -> ToolResult:
     if result is None:
         return ToolResult(call.id, "This call has no recorded result.", is_error=True)
-    return ToolResult(call.id, or_else(result.text, "(no output)"), result.is_error, result.image)
+    return result if or_else(result.text, "") else changed(result, text="(no output)")

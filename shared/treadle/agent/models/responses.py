@@ -11,7 +11,7 @@ from treadle.agent.models.failures import ErrorAnswer, Passing, refusal
 from treadle.agent.models.history import NO_TEXT, Exchange, exchanges, or_else
 from treadle.agent.models.remote import STALE_REASONING, Dialect, Format
 from treadle.agent.models.sse import DONE
-from treadle.agent.models.wire import EncodedTools, data_url, decode, mended, tool_calls
+from treadle.agent.models.wire import data_url, decode, encoded_tools, mended, tool_calls
 from treadle.contracts.models import ModelChoice, ModelRequest, Reply, Tokens, ToolResult
 
 Item = dict[str, Any]
@@ -54,7 +54,7 @@ class Event(Struct):
 
 _event = msgspec.json.Decoder(Event, strict=False)
 # Left to its default, `strict` would make every optional argument a required one.
-_tools = EncodedTools(
+_tools = encoded_tools(
     lambda tool: {"type": "function", **msgspec.structs.asdict(tool), "strict": False}
 )
 

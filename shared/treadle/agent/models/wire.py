@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from treadle.agent.models.failures import Passing
+from treadle.agent.models.tool_sets import Tools, once_for_tools
 from treadle.contracts.models import Image, ToolCall, ToolSpec
 
 T = TypeVar("T")
@@ -70,18 +71,5 @@ def tool_calls(found: Iterable[tuple[str | None, str, str]]) -> tuple[ToolCall, 
     return tuple(calls.values())
 
 
-class EncodedTools:
-    """Every request repeats the tools' schemas, so each is encoded once."""
-
-    def __init__(self, shape: Callable[[ToolSpec], dict[str, Any]]) -> None:
-        self._shape = shape
-        # A spec holds a dict, so it has no hash. Keeping it here keeps its id its own.
-        self._known: dict[int, tuple[ToolSpec, msgspec.Raw]] = {}
-
-    def __call__(self, tools: tuple[ToolSpec, ...]) -> list[msgspec.Raw]:
-        if len(self._known) > 1024:
-            self._known.clear()
-        for tool in tools:
-            if id(tool) not in self._known:
-                self._known[id(tool)] = tool, msgspec.Raw(encode(self._shape(tool)))
-        return [self._known[id(tool)][1] for tool in tools]
+def encoded_tools(shape: Callable[[ToolSpec], dict[str, Any]]) -> Callable[[Tools], msgspec.Raw]:
+    return once_for_tools(lambda tools: msgspec.Raw(encode([*map(shape, tools)])))

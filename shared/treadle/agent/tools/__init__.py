@@ -18,6 +18,7 @@ TOOLS: dict[str, type[Tool | FileTool]] = {
     name: getattr(import_module(f"{__name__}.{name}"), name.title().replace("_", ""))
     for name in BUILTIN_TOOLS
 }
+_object = msgspec.json.Decoder(dict[str, Any])
 
 
 def builtin_names(agent: AgentSpec) -> tuple[str, ...]:
@@ -60,7 +61,7 @@ def parse(call: ToolCall, turn: Turn) -> Tool | FileTool | ToolError:
         names = ", ".join(spec.name for spec in offered)
         return ToolError(f'There is no tool "{clip(call.name, 100)}". The tools are: {names}.')
     try:
-        given = msgspec.json.decode(call.arguments.strip() or "{}", type=dict[str, Any])
+        given = _object.decode(call.arguments.strip() or "{}")
         tool = _tool_for(call, given, turn)
         return (turn.agent.ask_before and held_for_approval(call, given, turn)) or tool
     except (ValueError, RecursionError, msgspec.DecodeError) as error:

@@ -125,7 +125,7 @@ class AgentHost:
         key = session_key(request.run_id, request.session)
         if not (stored := await self._store.get(key, "head", SessionHead)):
             raise NotFound(f'Run {request.run_id} has no session "{request.session}".')
-        steps, _pages = await read_steps(self._store, self._blobs, key, stored.value)
+        steps, _pages = await read_steps(self._store, self._blobs, key, stored.value, request.start)
         return ops.Transcript(steps)
 
     async def _open(self, message: SessionMessage) -> SessionLog | None:

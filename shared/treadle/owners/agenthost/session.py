@@ -52,15 +52,16 @@ def _page_id(end: int) -> str:
 
 
 async def read_steps(
-    store: Store, blobs: Blobs, key: str, head: SessionHead
+    store: Store, blobs: Blobs, key: str, head: SessionHead, start: int = 0
 ) -> tuple[list[AnyStep], list[str]]:
-    """All of a session's steps, and the ids of the pages that are not sealed yet."""
-    steps = await unseal(blobs, head.seal)
-    pages = await store.scan(key, "steps:", StepPage, after=_page_id(head.sealed))
+    """A session's steps from `start`, and the ids of their pages that are not sealed yet."""
+    steps = await unseal(blobs, head.seal) if start < head.sealed else []
+    pages = await store.scan(key, "steps:", StepPage, after=_page_id(max(start, head.sealed)))
     for page in pages:
         body = await blobs.get(page.value.blob) if page.value.blob else page.value.steps
         steps += msgspec.json.decode(body, type=list[AnyStep])
-    return steps, [page.id for page in pages]
+    end = int(pages[-1].id.removeprefix("steps:")) if pages else head.sealed
+    return steps[max(start - end + len(steps), 0) :], [page.id for page in pages]
 
 
 class SessionLog:
@@ -150,7 +151,7 @@ class SessionLog:
             send = [*self._journal(last), changed(report, transcript=self.head.seal)]
             self.update(finished=True, sealed=len(self.steps), journaled=len(self.steps))
             deletes = [Delete(page) for page in self._pages]
-            await self._write(self.head, deletes[:DELETES_AT_ONCE], send)
+            await self._write(len(self.steps), deletes[:DELETES_AT_ONCE], send)
         for start in range(DELETES_AT_ONCE, len(deletes), DELETES_AT_ONCE):
             await self._store.commit(self._message.key, deletes[start : start + DELETES_AT_ONCE])
 
@@ -197,8 +198,9 @@ class SessionLog:
                 blob = await self._blobs.put(body) if large else None
                 page = StepPage(blob=blob) if large else StepPage(msgspec.Raw(body))
                 writes.append(Put(_page_id(end), page))
-            await self._write(changed(self.head, journaled=journaled), writes, send)
-            self.update(journaled=journaled)
+            await self._write(journaled, writes, send)
+            if journal:
+                self.update(journaled=journaled)
             self._stored = end
             self._pages += [write.id for write in writes]
 
@@ -214,8 +216,8 @@ class SessionLog:
         return batches
 
     async def _write(
-        self, head: SessionHead, writes: Sequence[Put | Delete], send: Sequence[Message]
+        self, journaled: int, writes: Sequence[Put | Delete], send: Sequence[Message]
     ) -> None:
-        seconds = round(head.seconds + time.monotonic() - self._opened, 3)
-        put = Put("head", changed(head, seconds=seconds), self._etag)
+        seconds = round(self.head.seconds + time.monotonic() - self._opened, 3)
+        put = Put("head", changed(self.head, seconds=seconds, journaled=journaled), self._etag)
         self._etag = await self._store.commit(self._message.key, [put, *writes], send)

@@ -18,6 +18,7 @@ OWNER = "events"
 PAGES_AT_ONCE = 32
 MOST_FOLLOWERS = 50
 NEWS = "run.", "gate.opened"
+_entry = msgspec.json.Decoder(Entry).decode
 
 
 class Page(Record, frozen=True):
@@ -107,7 +108,11 @@ class Journal:
                 found += page.value.entries[max(position + 1 - page.value.first, 0) :]
             if len(pages) < PAGES_AT_ONCE:
                 break
-        events = [_event(start + n, raw) for n, raw in enumerate(found[: request.limit], 1)]
+        entries = map(_entry, found[: request.limit])
+        events = [
+            Event(position, it.type, datetime.fromtimestamp(it.time, UTC), it.task, it.data)
+            for position, it in enumerate(entries, start + 1)
+        ]
         return ops.JournalPage(events, str(start + len(events)), len(found) > len(events))
 
     async def usage(self, _: Caller, request: ops.RunRef) -> Usage:
@@ -119,10 +124,4 @@ class Journal:
 
 
 def _is_news(batch: Journaled) -> bool:
-    return any(msgspec.json.decode(it, type=Entry).type.startswith(NEWS) for it in batch.entries)
-
-
-def _event(position: int, raw: msgspec.Raw) -> Event:
-    entry = msgspec.json.decode(raw, type=Entry)
-    time = datetime.fromtimestamp(entry.time, UTC)
-    return Event(position, entry.type, time, entry.task, entry.data)
+    return any(_entry(it).type.startswith(NEWS) for it in batch.entries)

@@ -12,7 +12,7 @@ from treadle.agent.models.failures import ErrorAnswer, Passing, refusal
 from treadle.agent.models.history import NO_TEXT, exchanges, or_else, plain_name
 from treadle.agent.models.remote import Dialect, Format, RemoteProvider
 from treadle.agent.models.sse import DONE
-from treadle.agent.models.wire import EncodedTools, decode, encode, mended, tool_calls
+from treadle.agent.models.wire import decode, encode, encoded_tools, mended, tool_calls
 from treadle.contracts.models import Effort, ModelChoice, ModelRequest, Reply, Tokens, ToolResult
 
 Block = dict[str, Any]
@@ -52,7 +52,7 @@ class Event(Struct):
 
 
 _event = msgspec.json.Decoder(Event, strict=False)
-_tools = EncodedTools(
+_tools = encoded_tools(
     lambda tool: {
         "name": tool.name,
         "description": tool.description,

@@ -12,10 +12,10 @@ from treadle.agent.models.presets import Preset
 from treadle.agent.models.remote import Dialect, Format, RemoteProvider
 from treadle.agent.models.sse import DONE
 from treadle.agent.models.wire import (
-    EncodedTools,
     data_url,
     decode,
     encode,
+    encoded_tools,
     is_object,
     mended,
     tool_calls,
@@ -83,7 +83,7 @@ class Call(Struct):
 
 
 _chunk = msgspec.json.Decoder(Chunk, strict=False)
-_tools = EncodedTools(lambda tool: {"type": "function", "function": msgspec.structs.asdict(tool)})
+_tools = encoded_tools(lambda tool: {"type": "function", "function": msgspec.structs.asdict(tool)})
 
 
 class CompletionReader:
