@@ -11,7 +11,7 @@ from treadle.agent.models.failures import ErrorAnswer, Passing, refusal
 from treadle.agent.models.history import NO_TEXT, Exchange, exchanges, or_else
 from treadle.agent.models.remote import STALE_REASONING, Dialect, Format
 from treadle.agent.models.sse import DONE
-from treadle.agent.models.wire import data_url, decode, encoded_tools, mended, tool_calls
+from treadle.agent.models.wire import counted, data_url, decode, encoded_tools, mended, tool_calls
 from treadle.contracts.models import ModelChoice, ModelRequest, Reply, Tokens, ToolResult
 
 Item = dict[str, Any]
@@ -137,7 +137,7 @@ def _tokens(usage: Usage | None) -> Tokens | None:
     read, written = usage.input_tokens_details or Details(), usage.output_tokens_details
     counts = usage.input_tokens, usage.output_tokens, read.cached_tokens, read.cache_write_tokens
     thought = written.reasoning_tokens if written else 0
-    return Tokens(*(max(count or 0, 0) for count in (*counts, thought)))
+    return counted(*counts, thought)
 
 
 def _reply_items(exchange: Exchange, dialect: Dialect) -> list[Item]:

@@ -9,9 +9,10 @@ import msgspec
 
 from treadle.agent.models.failures import Passing
 from treadle.agent.models.tool_sets import Tools, once_for_tools
-from treadle.contracts.models import Image, ToolCall, ToolSpec
+from treadle.contracts.models import Image, Tokens, ToolCall, ToolSpec
 
 T = TypeVar("T")
+MOST_DEPTH, MOST_TOKENS = 200, 10**9
 _object = msgspec.json.Decoder(dict[str, Any])
 
 
@@ -35,15 +36,23 @@ def decode(data: bytes, decoder: msgspec.json.Decoder[T]) -> T:
         raise Passing(f"its answer is not in the API's format ({error})") from None
 
 
-def mended(value: Any) -> Any:
+def mended(value: Any, depth: int = 0) -> Any:
     """Join surrogate pairs and replace lone halves, which can be neither stored nor sent."""
     if isinstance(value, str):
         if value.isascii():
             return value
         return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if depth > MOST_DEPTH:
+        raise Passing(f"its answer is nested over {MOST_DEPTH} levels deep")
     if isinstance(value, dict):
-        return {mended(key): mended(item) for key, item in value.items()}
-    return [mended(item) for item in value] if isinstance(value, list) else value
+        return {mended(key): mended(item, depth + 1) for key, item in value.items()}
+    return [mended(item, depth + 1) for item in value] if isinstance(value, list) else value
+
+
+def counted(*counts: int | None) -> Tokens | None:
+    """In the order of its fields. None if one is past belief, so that all are estimated."""
+    given = [max(count or 0, 0) for count in counts]
+    return Tokens(*given) if max(given) <= MOST_TOKENS else None
 
 
 def data_url(image: Image) -> str:

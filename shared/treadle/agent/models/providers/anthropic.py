@@ -12,7 +12,7 @@ from treadle.agent.models.failures import ErrorAnswer, Passing, refusal
 from treadle.agent.models.history import NO_TEXT, exchanges, or_else, plain_name
 from treadle.agent.models.remote import Dialect, Format, RemoteProvider
 from treadle.agent.models.sse import DONE
-from treadle.agent.models.wire import decode, encode, encoded_tools, mended, tool_calls
+from treadle.agent.models.wire import counted, decode, encode, encoded_tools, mended, tool_calls
 from treadle.contracts.models import Effort, ModelChoice, ModelRequest, Reply, Tokens, ToolResult
 
 Block = dict[str, Any]
@@ -137,7 +137,7 @@ class MessageReader:
         count = self._counts.get
         read, written = count("cache_read_input_tokens", 0), count("cache_creation_input_tokens", 0)
         whole = count("input_tokens", 0) + read + written
-        return Tokens(whole, count("output_tokens", 0), read, written) if whole else None
+        return counted(whole, count("output_tokens", 0), read, written) if whole else None
 
 
 def _text(text: str) -> Block:

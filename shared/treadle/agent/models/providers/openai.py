@@ -12,6 +12,7 @@ from treadle.agent.models.presets import Preset
 from treadle.agent.models.remote import Dialect, Format, RemoteProvider
 from treadle.agent.models.sse import DONE
 from treadle.agent.models.wire import (
+    counted,
     data_url,
     decode,
     encode,
@@ -203,14 +204,14 @@ class CompletionReader:
             self._details.append(detail)
 
 
-def _tokens(usage: Usage) -> Tokens:
+def _tokens(usage: Usage) -> Tokens | None:
     details = usage.prompt_tokens_details or PromptDetails()
     prompt = max(usage.prompt_tokens or 0, 0)
     # Gemini and Grok bill for reasoning, but count it only in the total.
     output = max(usage.completion_tokens or 0, (usage.total_tokens or 0) - prompt, 0)
     read, written = details.cached_tokens or 0, details.cache_write_tokens or 0
     thought = (usage.completion_tokens_details or CompletionDetails()).reasoning_tokens or 0
-    return Tokens(prompt, output, max(read, 0), max(written, 0), max(thought, 0))
+    return counted(prompt, output, read, written, thought)
 
 
 def _messages(exchange: Exchange, dialect: Dialect) -> list[dict[str, Any]]:
