@@ -1,5 +1,6 @@
 """The agent host and the journal, when messages come late, twice or in great number."""
 
+import asyncio
 import time
 
 import pytest
@@ -77,6 +78,22 @@ async def test_a_stop_that_overtakes_its_turn_returns_the_messages(parts):
     assert parts.outcomes == [Stopped()] and await parts.status() == "undeliverable"
     events = (await parts.read(ops.READ_JOURNAL)).events
     assert [it.type for it in events].count("message.undeliverable") == 1
+
+
+async def test_a_stop_that_cuts_a_turns_first_commit_short_returns_the_messages(parts, monkeypatch):
+    committing = asyncio.Event()
+
+    async def stalled(*_):
+        monkeypatch.undo()
+        committing.set()
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(parts.host._store, "commit", stalled)
+    turn = asyncio.create_task(parts.host.run_turn(parts.request))
+    await committing.wait()
+    await parts.host.stop_turn(parts.stop)
+    await turn
+    assert parts.outcomes == [Stopped()] and await parts.status() == "undeliverable"
 
 
 async def test_what_a_step_writes_does_not_grow_with_the_run(parts):

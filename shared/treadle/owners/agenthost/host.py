@@ -79,6 +79,7 @@ class AgentHost:
         self._running = Running()
         self._logs: dict[tuple[str, int], SessionLog] = {}  # of the turns that a pause can end
         self._interrupted: set[tuple[str, int]] = set()
+        self._unheard: set[tuple[str, int]] = set()  # their mail is not in the session yet
         self.routes = [
             Route(OWNER, TurnRequested, self.run_turn, "work"),
             Route(OWNER, StopRequested, self.stop_turn),
@@ -88,6 +89,8 @@ class AgentHost:
     async def run_turn(self, request: TurnRequested) -> None:
         key = request.key, request.fence
         if key not in self._running:
+            if request.mail:
+                self._unheard.add(key)
             with suppress(StaleWrite):  # a stop, or another runner, has taken the session over
                 await self._running.until_stopped(key, self._run(request))
             if key in self._interrupted:
@@ -95,6 +98,9 @@ class AgentHost:
                 self._interrupted.remove(key)
                 end = until_committed(lambda: self._run(request))
                 await self._running.until_stopped(key, end)
+            if key in self._unheard:
+                self._unheard.remove(key)
+                await self._return_mail(request)
 
     async def watch_for_pause(self, request: TurnRequested, seconds: float) -> None:
         """For a host that no message can reach. Run it beside the turn, and then cancel it."""
@@ -139,8 +145,6 @@ class AgentHost:
 
     async def _run(self, request: TurnRequested) -> None:
         if not (log := await self._open(request)):
-            if request.mail:
-                await self._return_mail(request)
             return
         try:
             # Known before the store is asked, so that a pause is met either there or here.
@@ -149,6 +153,7 @@ class AgentHost:
             if log.head.fence < request.fence:
                 await begin(request, log, self._blobs)
             await log.save()
+            self._unheard.discard((request.key, request.fence))
             paused = request.paused or await self._pauses(request)
             outcome = Paused() if paused else await self._work(request, log)
             del self._logs[request.key, request.fence]
@@ -170,8 +175,8 @@ class AgentHost:
     async def _return_mail(self, request: TurnRequested) -> None:
         """If a stop overtook the request, the messages in it never reached the session."""
         stored = await self._store.get(request.key, "head", SessionHead)
-        assert stored
-        steps, _pages = await read_steps(self._store, self._blobs, request.key, stored.value)
+        head = stored.value if stored else SessionHead()
+        steps, _pages = await read_steps(self._store, self._blobs, request.key, head)
         if request.mail[0].message not in (it.message for it in steps if isinstance(it, Received)):
             task, why = request.workspace.task, {"reason": "Its session was ended first."}
             lost = [
