@@ -13,6 +13,7 @@ from treadle.owners.agenthost.host import AgentHost
 from treadle.owners.agenthost.session import SessionLog
 from treadle.owners.events.journal import Journal
 from treadle.owners.orchestrator.guard import RunGuard
+from treadle.owners.orchestrator.jobs import Jobs
 from treadle.owners.orchestrator.rules import checks, workstreams
 from treadle.owners.orchestrator.runs import Runs
 from treadle.owners.orchestrator.state import RunState
@@ -114,6 +115,13 @@ MUTATIONS = {
         "elif False and",
         "nothing lands unchecked",
         on("local"),
+    ),
+    "no-care-in-deleting": Mutation(
+        Jobs._land,
+        ", only_at=task.work)",
+        ")",
+        "no work is lost",
+        on("azure", "late git call"),
     ),
     "no-live-authority": Mutation(
         RunGuard.authorise,
