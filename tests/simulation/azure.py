@@ -246,8 +246,10 @@ class Shelf:
         found = (it.removeprefix(prefix) for it in self.items if it.startswith(prefix))
         return [*found] if deep else [*dict.fromkeys(it.partition("/")[0] for it in found)]
 
-    async def clear(self, prefix):
+    async def clear(self, prefix, unless=None):
         if self._world.fault("slow delete"):
-            await self._world.pause(0.1, 20)
+            await self._world.pause(0.1, 8)
         names = [name for name in self.items if name.startswith(prefix)]
-        return sum(len(self.items.pop(name).value) for name in names)
+        if names and unless and await unless():
+            return 0
+        return sum(len(self.items.pop(name).value) for name in names if name in self.items)
