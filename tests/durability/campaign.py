@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import math
 import time
 import traceback
 from collections import Counter
@@ -14,11 +15,16 @@ def campaign(purpose, unit, default, trial):
     parser.add_argument("count", type=int, nargs="?", default=default, help=f"of {unit}")
     parser.add_argument("--seed", type=int, default=0, help="the first")
     parser.add_argument("--jobs", type=int, default=1, help="seeds at once")
+    parser.add_argument("--minutes", type=float, default=math.inf, help="then start no more seeds")
     options = parser.parse_args()
     seeds, results, failed, began = itertools.count(options.seed), [], [], time.monotonic()
 
+    def goes_on():
+        in_time = time.monotonic() - began < options.minutes * 60
+        return in_time and sum(it[unit] for it in results) < options.count and len(failed) < 5
+
     def work(_):
-        while sum(it[unit] for it in results) < options.count and len(failed) < 5:
+        while goes_on():
             seed = next(seeds)
             try:
                 results.append(counts := trial(seed))
