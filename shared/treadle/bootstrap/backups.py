@@ -42,9 +42,12 @@ def relocate(sqlite: sqlite3.Connection, old_home: str, new_home: str) -> None:
         )
         query = f"SELECT rowid, body FROM {HEAD} AND instr(body, ?)"
         for row, body in sqlite.execute(query, (old,)).fetchall():
-            head = msgspec.json.decode(body.replace(old, new), type=RunHead)
-            found = sqlite.execute("SELECT content FROM blobs WHERE digest = ?", (head.plan,))
-            plan = found.fetchone()[0].replace(old, new)
+            try:
+                head = msgspec.json.decode(body.replace(old, new), type=RunHead)
+                found = sqlite.execute("SELECT content FROM blobs WHERE digest = ?", (head.plan,))
+                plan = found.fetchone()[0].replace(old, new)
+            except (ValueError, TypeError, RecursionError):
+                raise sqlite3.DatabaseError("a run's record or its plan is damaged") from None
             head = changed(head, plan=hashlib.sha256(plan).hexdigest())
             sqlite.execute("INSERT OR IGNORE INTO blobs VALUES (?, ?)", (head.plan, plan))
             update = "UPDATE documents SET body = ? WHERE rowid = ?"
