@@ -2,6 +2,7 @@ import pytest
 
 from tests.agent.rig import open_workspace
 from tests.harnesses.rig import Rig
+from tests.support.github import github  # noqa: F401
 from tests.support.model_server import ModelServer
 from treadle.agent.models.catalogue import ModelCatalogue
 

@@ -17,13 +17,15 @@ from treadle.contracts.turns import Kept
 from treadle.graphs.loading import parse_graph
 
 
-def test_one_graph_mixes_the_built_in_agent_copilot_and_an_acp_agent(treadle):
+def test_the_built_in_agent_copilot_and_an_acp_agent_land_one_pull_request(treadle, github):
     def respond(request):
         if "Review the work" in task_of(request):
             return say("NO FINDINGS") if request.replies else shell(request, "rm a.txt")
         name = task_of(request).split("Write ")[1][0]
         if "The check failed" in request.last_text:
             return shell(request, "touch mended.txt")
+        if "Add a date." in request.last_text and "no date" in request.last_text:
+            return shell(request, "echo today > date.txt")
         if request.replies:
             return say(f"Wrote {name}.")
         return shell(request, f"ls *.txt > {name}.new; mv {name}.new {name}.txt")
@@ -31,22 +33,29 @@ def test_one_graph_mixes_the_built_in_agent_copilot_and_an_acp_agent(treadle):
     def task(id, harness, **more):
         return {"id": id, "description": f"Write {id}.", "primary_agent": AGENTS[harness], **more}
 
-    treadle.settings(SETTINGS)
-    treadle.model.respond = respond
-    waiting = treadle.run(
+    treadle.settings(github.settings() + SETTINGS)
+    treadle.model.respond, github.required_checks = respond, ["tests"]
+    treadle.run(
         task("a", "builtin", review={"agent": AGENTS["small"]}),
         task("b", "copilot", dependencies=["a"], completion_gate="test -e mended.txt"),
         task("c", "copilot_cli", dependencies=["b"]),
+        flags=["--pull-request"],
     )
+    github.check("tests", "failure", log="AssertionError: no date")
+    github.review("maria", "COMMENTED", lines=[("c.txt", 1, "Add a date.")])
+    waiting = treadle("resume", "--json", expect=3)
+    github.check("tests", "success")
     done = treadle.approve_and_resume(waiting)
     assert set(done.statuses.values()) == {"succeeded"}
-    assert git(treadle.repo, "show", "main:c.txt").split() == ["a.txt", "b.txt", "mended.txt"]
+    assert github.merges == [waiting.gate["evidence"]["head"]] and len(github.pulls) == 1
+    assert github.file("date.txt") == "today\n"
+    assert github.file("c.txt").split() == ["a.txt", "b.txt", "mended.txt"]
     usage = done.json["usage"]
-    assert usage["model_calls"] == len(treadle.model.requests) == 10
-    assert usage["input_tokens"] == 1_000
+    assert usage["model_calls"] == len(treadle.model.requests) == 12
+    assert usage["input_tokens"] == 1_200
     finished = [it for it in treadle.events() if it["type"] == "tool.finished"]
     tools = [(it["task"], it["data"]["tool"]) for it in finished]
-    assert tools == [("a", "exec"), ("a", "bash"), ("b", "bash"), ("b", "bash"), ("c", "bash")]
+    assert tools == [("a", "exec"), *((task, "bash") for task in "abbcc")]
 
 
 def test_a_missing_harness_is_reported_before_the_run_and_by_the_doctor(treadle):
