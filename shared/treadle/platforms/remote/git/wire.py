@@ -5,6 +5,7 @@ import re
 from base64 import b64encode
 from collections.abc import Mapping
 
+from treadle.contracts.echoes import without_echoes
 from treadle.contracts.errors import StorageFailed, WorkFailed
 from treadle.platforms.local.git.command import run_git
 
@@ -78,6 +79,4 @@ class Wire:
         return True
 
     def _redacted(self, text: str) -> str:
-        for secret in filter(None, self._secrets):
-            text = text.replace(secret, "***")
-        return text
+        return without_echoes(text, self._secrets)
