@@ -95,6 +95,7 @@ async def test_the_shelf_compares_and_swaps():
     assert await shelf.put("t/a%2F/1", b"three", etag) == (await shelf.get("t/a%2F/1")).etag
     assert (await shelf.get("t/b/1")).value == b""
     assert await shelf.names("t/", deep=False) == ["a%2F", "b"]
+    assert await shelf.clear("t/", unless=lambda: shelf.names("t/")) == 0
     assert await shelf.clear("t/") == 5
     assert await shelf.get("t/b/1") is None
     await content.close()

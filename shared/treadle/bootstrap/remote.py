@@ -65,7 +65,7 @@ class RemoteWork:
         self._errands = Errands(shelf, _key_of)
         self.source = RemoteGit(hosts, shelf, self._gateway, self._git_credential).port
         self.workspaces: Workspaces = self._errands
-        self.volumes = standing.ShelfVolumes(shelf)
+        self.volumes = standing.ShelfVolumes(shelf, self._resumable)
         self.read_file = ConversationFiles(shelf).read_file
         self.sites = standing.RemoteSites(hosts.storage)
         self.operations: list[Binding] = [
@@ -161,6 +161,10 @@ class RemoteWork:
     async def _stop_errand(self, route: Route, message: Message) -> None:
         await route.handle(message)
         await self._errands.stop(message.job if isinstance(message, JobStopped) else message)
+
+    async def _resumable(self, run: str) -> bool:
+        head = await self._engine.head_of(run)
+        return bool(head and head.resumable)
 
     async def _end_run(self, route: Route, ended: RunEnded) -> None:
         await self._launcher.drop_finished(ended.run)

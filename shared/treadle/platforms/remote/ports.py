@@ -1,6 +1,6 @@
 """What remote work needs of a cloud."""
 
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 from typing import Protocol
 
 from treadle.contracts.environment import Label, Machines
@@ -48,5 +48,7 @@ class Shelf(Protocol):
     async def names(self, prefix: str, *, deep: bool = True) -> list[str]:
         """What follows the prefix. Unless `deep`, only up to the next "/"."""
 
-    async def clear(self, prefix: str) -> int:
-        """Returns the bytes freed."""
+    async def clear(
+        self, prefix: str, unless: Callable[[], Awaitable[object]] | None = None
+    ) -> int:
+        """Returns the bytes freed. `unless` is asked once what would go has been listed."""

@@ -1,6 +1,6 @@
 """The ports that stand for sandboxes and their files in the service, where no command runs."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NoReturn, cast
 
 from treadle.contracts.api import Caller
@@ -19,16 +19,16 @@ NOT_HERE = "No command runs in the service itself."
 class ShelfVolumes:
     """Implements Volumes. A task's output is the user's, and stays."""
 
-    def __init__(self, shelf: Shelf) -> None:
-        self._shelf = shelf
+    def __init__(self, shelf: Shelf, resumable: Callable[[str], Awaitable[object]]) -> None:
+        self._shelf, self._resumable = shelf, resumable
 
     async def delete(self, run: str, key: str) -> None:
         await self._shelf.clear(names.volume(run, key))
 
     async def release_run(self, run: str, *, keep_workspaces: bool) -> int:
-        return await self._shelf.clear(
-            names.scratch(run) if keep_workspaces else f"{names.RUNS}{run}/"
-        )
+        # A retry may come at any time. Only what was there while the run had ended is done with.
+        prefix = names.scratch(run) if keep_workspaces else f"{names.RUNS}{run}/"
+        return await self._shelf.clear(prefix, unless=lambda: self._resumable(run))
 
     async def runs(self) -> list[str]:
         return await self._shelf.names(names.RUNS, deep=False)

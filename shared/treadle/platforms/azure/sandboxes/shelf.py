@@ -1,5 +1,6 @@
 """The Shelf port, in the container of content. Its names have a "/", and no digest does."""
 
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
@@ -51,8 +52,12 @@ class AzureShelf:
             )
             return [it.name.removeprefix(prefix).removesuffix("/") async for it in found]
 
-    async def clear(self, prefix: str) -> int:
+    async def clear(
+        self, prefix: str, unless: Callable[[], Awaitable[object]] | None = None
+    ) -> int:
         with reported(StorageFailed, SERVICE):
             sizes = {it.name: it.size async for it in self._container.list_blobs(prefix)}
+        if sizes and unless and await unless():
+            return 0
         await for_each(sizes, self.delete)
         return sum(sizes.values())
