@@ -10,6 +10,7 @@ from tests.support.webhook import Webhook
 from treadle.contracts.channel import Place
 from treadle.contracts.chat import OWNER, Address, Delivery, Origin, conversation_at
 from treadle.owners.channels.door import deliveries
+from treadle.platforms.chat import parts, spans
 
 THREE_PARTS = "\n\n".join(letter * 2500 for letter in "abc")
 
@@ -169,3 +170,15 @@ async def test_typing_shows_while_a_turn_takes_time(team, slack):
     go.set()
     await team.rig.quiet()
     assert slack.typing == [(slack.room, sent.thread)]
+
+
+async def test_only_a_short_reply_is_formatted_on_the_event_loop(team, slack, monkeypatch):
+    def read(text):
+        on_the_loop[len(text) > 400] = threading.current_thread() is threading.main_thread()
+        return spans.read(text)
+
+    on_the_loop = {}
+    monkeypatch.setattr(parts, "read", read)
+    await team.paired(slack.alice)
+    await team.said("[" * 400)
+    assert on_the_loop == {False: True, True: False}

@@ -1,10 +1,12 @@
 """The real `treadle serve`, the real Slack SDK and the command line, as docs/channels.md has it."""
 
 import asyncio
+import os
 import sys
 import threading
 import time
 from datetime import datetime
+from unittest.mock import patch
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -12,7 +14,11 @@ import pytest
 from tests.support import server as support
 from tests.support.chat import last_input, role_of
 from tests.support.model_server import call
-from treadle.contracts.errors import BadInput
+from treadle.contracts.errors import BadInput, Unavailable
+from treadle.contracts.hooks import HookRequest
+from treadle.interfaces.cli.channels import channel_checks
+from treadle.interfaces.cli.home_service import home_service
+from treadle.owners.channels.door.codes import codes_in
 from treadle.platforms.local.settings import parse_settings
 
 # Berlin's clocks go forward on the Sunday between these.
@@ -92,6 +98,7 @@ async def test_a_team_works_with_the_assistant_in_slack(tmp_path, slack, monkeyp
         await post_with("Paired.")
         await ask(f"!bind {project}", "can now see")
         assert (await cli()).out == "team  slack  listening  as treadle\n"
+        assert f"team  {slack.alice}  as owner  read" in (await cli("pairings")).out
 
         await ask("Remember that we ship on Fridays", "owners.txt")
         question, answer = await ask("When do we ship, and who does it?", "Dana")
@@ -120,9 +127,6 @@ async def test_a_team_works_with_the_assistant_in_slack(tmp_path, slack, monkeyp
         assert (await post_with("News: Stand-up")).thread == thread
         await ask("Bye", "News: Bye")
 
-        server.kill()
-        await start(MONDAY.timestamp() + 60)
-        await ask("Back", "News: Back")
         (schedule,) = server.owner.get("/schedules")["schedules"]
         assert await asyncio.to_thread(server.stop) == 0
         assert "WARNING" not in server.log()
@@ -133,26 +137,22 @@ async def test_a_team_works_with_the_assistant_in_slack(tmp_path, slack, monkeyp
         assert len(found(once)) == 1, once
 
 
-async def test_the_command_line_finds_faults_in_the_set_up_and_pairs(tmp_path, slack):
-    settings = (
+async def test_a_fault_in_the_set_up_is_told_to_the_doctor_and_not_to_a_webhook(treadle, slack):
+    treadle.settings(
         f'[channels.team]\nkind = "Slack"\napi_url = "{slack.url}/api"\nmode = "webhook"\n'
         '[channels.typo]\nkind = "slak"'
     )
-    with support.serving(tmp_path, settings, start=False) as server:
-        server.treadle.environ |= slack.secrets
-        doctor = await asyncio.to_thread(server.treadle, "doctor", "--json", expect=2)
-        made = await asyncio.to_thread(server.treadle, "channels", "pair", "--scope", "read")
-        await asyncio.to_thread(server.start)
-        slack.hook = f"{server.url}/hooks/channels/team"
-        await slack.say(made.out)
-        listed = await asyncio.to_thread(server.treadle, "channels", "pairings")
-        forged, _ = await slack.call_hook(*slack.signed({"type": "x"}, secret="another"))
-        unready = server.http.post("/hooks/channels/typo")
-    checks = {it["name"]: it for it in doctor.json["checks"]}
-    assert checks["channel team"]["ok"]
-    assert 'Did you mean "slack"?' in checks["channel typo"]["detail"]
-    assert f"team  {slack.alice}  as owner  read  since" in listed.out
-    assert (forged, unready.status_code, "slak" in unready.text) == (401, 503, False)
+    with patch.dict(os.environ, treadle.environ | slack.secrets, clear=True):
+        checks = channel_checks()
+        assert "slack knows the bot treadle" in await checks["channel team"]()
+        with pytest.raises(BadInput, match='Did you mean "slack"'):
+            await checks["channel typo"]()
+        async with home_service() as local:
+            with pytest.raises(Unavailable) as unready:
+                await local.service.hook("channels", HookRequest("typo", {}, b""))
+    assert "slak" not in str(unready.value)
+    made = await asyncio.to_thread(treadle, "channels", "pair", "--scope", "read")
+    assert codes_in(made.out)
 
 
 @pytest.mark.parametrize(

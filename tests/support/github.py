@@ -30,6 +30,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
+import pygit2
 import pytest
 
 from tests.support.github_api import Answer, Api
@@ -59,6 +60,7 @@ class GitHub(Api):
         self.calls, self.faults, self.lock = [], [], threading.RLock()
         self.before, self.after = defaultdict(list), defaultdict(list)
         self.down, self.page_size, self.large_files = False, 100, {}
+        self._answers = {}
 
     @property
     def remote(self):
@@ -166,30 +168,40 @@ class GitHub(Api):
     def _git(self, method, url, headers, body):
         token = _git_token(headers)
         pushes = "git-receive-pack" in url.path + url.query
+        service = "receive-pack" if pushes else "upload-pack"
         id = "git/refs" if method == "GET" else "git/push" if pushes else "git/fetch"
-        variables = {
-            "PATH": os.environ["PATH"],
-            "GIT_PROJECT_ROOT": str(self.bare.parents[1]),
-            "GIT_HTTP_EXPORT_ALL": "1",
-            "GIT_PROTOCOL": headers.get("Git-Protocol", ""),
-            "REMOTE_USER": "treadle",
-            "REQUEST_METHOD": method,
-            "PATH_INFO": url.path,
-            "QUERY_STRING": url.query,
-            "CONTENT_TYPE": headers.get("Content-Type", ""),
-        }
         body = gzip.decompress(body) if headers["Content-Encoding"] == "gzip" else body
         try:
             self.require(
                 call := Call(id, token, {}, {}, None), "contents", "write" if pushes else "read"
             )
             with self._calling(call):
-                said = subprocess.check_output(["git", "http-backend"], input=body, env=variables)
+                said = self._pack(service, method == "GET", headers.get("Git-Protocol", ""), body)
         except Answer as answer:
             return answer.status, {"WWW-Authenticate": 'Basic realm="GitHub"'}, b""
-        head, _, content = said.partition(b"\r\n\r\n")
-        extra = dict(line.split(": ", 1) for line in head.decode().split("\r\n"))
-        return int(extra.pop("Status", "200")[:3]), extra, content
+        kind = "advertisement" if method == "GET" else "result"
+        return 200, {"Content-Type": f"application/x-git-{service}-{kind}"}, said
+
+    def _pack(self, service, advertising, protocol, body):
+        """Real git answers. It lists the same refs only once, as most requests are for that."""
+        greeting = advertising and service == "upload-pack" and protocol == "version=2"
+        refs = pygit2.Repository(self.bare).references.objects
+        key = body, () if greeting else tuple((ref.name, str(ref.target)) for ref in refs)
+        if key in self._answers and (greeting or b"command=ls-refs" in body):
+            return self._answers[key]
+        command = [
+            "git",
+            service,
+            "--stateless-rpc",
+            *["--advertise-refs"] * advertising,
+            self.bare,
+        ]
+        variables = {"PATH": os.environ["PATH"], "GIT_PROTOCOL": protocol}
+        self._answers[key] = said = subprocess.check_output(command, input=body, env=variables)
+        if advertising and not greeting:
+            line = f"# service=git-{service}\n".encode()
+            return b"%04x%b0000%b" % (len(line) + 4, line, said)
+        return said
 
 
 def _git_token(headers):
