@@ -119,6 +119,6 @@ def test_a_pipe_is_refused_and_not_waited_for(catalogue, tmp_path):
 
 async def test_the_example_in_the_docs(play):
     page = (Path(__file__).parents[2] / "docs" / "models.md").read_text()
-    example = page.split("```yaml\n")[1].split("```")[0]
+    example = page.split("## Scripted replies")[1].split("```yaml\n")[1].split("```")[0]
     replies = [await play(example, replies_so_far=number) for number in range(5)]
     assert [len(reply.calls) for reply in replies] == [1, 2, 1, 0, 0]

@@ -1,33 +1,24 @@
-"""Measures the service's four speed targets on loopback. From the repository's root:
+"""The server's targets."""
 
-    .venv/bin/python -m scripts.bench_service [--only reads|streams|pages|ready]
-
-Exits with 1 if one is missed. docs/server.md says what each figure means.
-"""
-
-import argparse
 import asyncio
 import json
-import resource
 import socket
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from datetime import datetime
-from pathlib import Path
 
 import psutil
 import uvloop
 
+from scripts.benchmarks.rig import SETTINGS, Target, cpu_seconds, seconds
 from tests.support.cli import eventually
 from tests.support.model_server import call
 from tests.support.server import graph_text, serving
 from treadle.contracts import operations as ops
 from treadle.contracts.api import Caller
 
-SETTINGS = "requests_per_minute = 100_000_000"
 TASK = {"id": "a", "run": "echo a > a.txt"}
 CONNECTIONS, REQUESTS, ROUNDS = 16, 4_000, 5
 STREAMS, ANSWERS, IDLE_SECONDS = 1_000, 20, 16  # long enough for one heartbeat
@@ -46,10 +37,6 @@ uvicorn.run(app, port=int(sys.argv[1]), log_level="error", access_log=False)
 def request(path, token):
     head = f"GET {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {token}\r\n\r\n"
     return head.encode()
-
-
-def cpu_seconds(pid):
-    return sum(psutil.Process(pid).cpu_times()[:2])
 
 
 async def load(port, sent, count, connections):
@@ -103,7 +90,8 @@ def reads(folder):
         f"{1 / ours:,.0f}/s against FastAPI's {1 / theirs:,.0f}/s, a ratio of {theirs / ours:.2f} "
         f"({our_cpu * 1e6:.0f} and {their_cpu * 1e6:.0f} µs of CPU each)"
     )
-    yield "status read, at least half of a bare route", figures, theirs / ours >= 0.5
+    what = "A viewer's status read, against a bare FastAPI route"
+    yield Target(what, "half its rate", figures, theirs / ours >= 0.5)
 
 
 class Listener(asyncio.Protocol):
@@ -157,7 +145,7 @@ async def follow(server, run, tokens):
             for arrived, event in received
             if event["type"].startswith(("gate.", "run."))
         ]
-    return statistics.quantiles(delays, n=100), len(journal), idle
+    return statistics.quantiles(delays, n=100), idle
 
 
 def streams(folder):
@@ -173,11 +161,13 @@ def streams(folder):
         for some in tokens[: len(viewers)], tokens:
             run = server.owner.start_run(project, {"id": "a", "description": "Ask."})
             server.owner.wait(run, "waiting")
-            centiles, count, idle = uvloop.run(follow(server, run, some))
+            centiles, idle = uvloop.run(follow(server, run, some))
             what = f"{STREAMS:,} streams of one run with {len(some):,} tokens"
             figures = f"p50 {centiles[49] * 1e3:.0f} ms, p99 {centiles[98] * 1e3:.0f} ms"
-            yield f"{what}, p99 under 100 ms", f"{figures}, {count} events", centiles[98] < 0.1
-            yield f"{what}, idle CPU under 2%", f"{idle:.1%} of a core", idle < 0.02
+            yield Target(
+                f"Commit to client, {what}", "p99 under 100 ms", figures, centiles[98] < 0.1
+            )
+            yield Target(f"Idle CPU, {what}", "under 2% of a core", f"{idle:.1%}", idle < 0.02)
 
 
 def store_runs(server, count):
@@ -218,7 +208,8 @@ def pages(folder):
                 f"{small * 1e3:.2f} and {large * 1e3:.2f} ms "
                 f"({cpus[0] * 1e3:.2f} and {cpus[1] * 1e3:.2f} ms of CPU)"
             )
-            yield f"{name} page at 100 and 10,000 runs, within 25%", figures, large < small * 1.25
+            what = f"A {name} page, with 100 and with 10,000 stored runs"
+            yield Target(what, "within 25%", figures, large < small * 1.25)
 
 
 def ready(folder):
@@ -226,28 +217,8 @@ def ready(folder):
     for n in range(ROUNDS):
         (folder / f"{n}").mkdir()
         with serving(folder / f"{n}", start=False) as server:
-            began = time.perf_counter()
-            server.start()
-            walls.append(time.perf_counter() - began)
+            walls.append(seconds(server.start))
             cpus.append(cpu_seconds(server.process.pid))
     wall, cpu = statistics.median(walls), statistics.median(cpus)
-    yield "first start to /ready, under 1 s", f"{wall:.2f} s ({cpu:.2f} s of CPU)", wall < 1
-
-
-def main():
-    measures = {measure.__name__: measure for measure in (ready, reads, streams, pages)}
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", choices=measures)
-    only, missed = parser.parse_args().only, False
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4 * STREAMS), hard))
-    for name in [only] if only else measures:
-        with tempfile.TemporaryDirectory() as folder:
-            for target, figures, met in measures[name](Path(folder)):
-                print(f"{'met   ' if met else 'MISSED'} {target}: {figures}", flush=True)
-                missed |= not met
-    return int(missed)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    figures = f"{wall:.2f} s ({cpu:.2f} s of CPU)"
+    yield Target("A server's first start to `/ready`", "under 1 s", figures, wall < 1)

@@ -1,17 +1,8 @@
-"""Measures what Treadle adds to a turn of an outside harness. From the repository's root:
+"""What Treadle adds to a turn of an outside harness. scripts/test installs the harnesses."""
 
-    .venv/bin/python -m scripts.bench_harness [--rounds N] [--commands N]
-
-scripts/test installs the harnesses. Exits with 1 if the target is missed. docs/harnesses.md says
-what each figure means.
-"""
-
-import argparse
 import asyncio
 import os
 import statistics
-import sys
-import tempfile
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -26,6 +17,7 @@ import uvloop
 from acp import schema
 from copilot import CopilotClient, PermissionHandler, RuntimeConnection
 
+from scripts.benchmarks.rig import Target
 from tests.support.harnesses import HARNESSES, shell
 from tests.support.model_server import ModelServer, say
 from treadle.bootstrap.local import local_admission, local_engine
@@ -36,7 +28,7 @@ from treadle.contracts.settings import Settings
 from treadle.contracts.turns import AgentSpec
 from treadle.contracts.workspaces import Site, WorkspaceSpec
 
-TARGET_MS = 100
+TARGET_MS, ROUNDS, COMMANDS = 100, 15, 3
 TASK, MODEL = "Do the task.", "test-model"
 
 
@@ -98,7 +90,7 @@ async def acp_alone(harness: HarnessChoice, folder: Path, url: str) -> Callable[
     return end
 
 
-async def measure(name: str, rounds: int, commands: int) -> tuple[float, float, float]:
+async def measure(top: str, name: str, rounds: int, commands: int) -> tuple[float, float, float]:
     """Medians in ms: alone, in Treadle, and the difference between neighbours."""
 
     def respond(request: Any) -> Any:
@@ -106,7 +98,7 @@ async def measure(name: str, rounds: int, commands: int) -> tuple[float, float, 
         return shell(request, "echo x >> log") if more else say("Done.")
 
     settings = msgspec.convert({"harnesses": {name: HARNESSES[name]}}, Settings)
-    with tempfile.TemporaryDirectory() as top, ModelServer(respond) as server:
+    with ModelServer(respond) as server:
         environ = server.environ | {
             "PATH": os.environ["PATH"],
             "HOME": top,
@@ -145,21 +137,11 @@ async def measure(name: str, rounds: int, commands: int) -> tuple[float, float, 
     return first, second, statistics.median(ours - theirs for theirs, ours in pairs)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=15)
-    parser.add_argument("--commands", type=int, default=3, help="in each turn")
-    parser.add_argument("harnesses", nargs="*", default=["copilot", "copilot_cli"])
-    options, missed = parser.parse_args(), False
-    for name in options.harnesses:
-        alone, ours, added = uvloop.run(measure(name, options.rounds, options.commands))
-        print(
-            f"{name:<12} alone {alone:6.0f} ms   in Treadle {ours:6.0f} ms   added {added:4.0f} ms"
+def added(folder: Path):
+    for name in "copilot", "copilot_cli":
+        (folder / name).mkdir()
+        alone, ours, more = uvloop.run(measure(str(folder / name), name, ROUNDS, COMMANDS))
+        figures = f"{more:.0f} ms: {alone:,.0f} alone, and {ours:,.0f} in Treadle"
+        yield Target(
+            f"Added to a turn of `{name}`", f"under {TARGET_MS} ms", figures, more < TARGET_MS
         )
-        missed |= added >= TARGET_MS
-    print(f"Target: under {TARGET_MS} ms added. {'Missed' if missed else 'Met'}.")
-    return int(missed)
-
-
-if __name__ == "__main__":
-    sys.exit(main())

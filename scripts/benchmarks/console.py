@@ -1,19 +1,10 @@
-"""Measures the console's speed targets in a real browser, on loopback. From the repository's root:
+"""The console's targets, in a real browser."""
 
-    .venv/bin/python -m scripts.bench_console [--tasks 2000]
-
-Exits with 1 if one is missed. docs/console.md says what each figure means.
-"""
-
-import argparse
-import os
 import statistics
-import sys
-import tempfile
 import time
 from datetime import datetime
-from pathlib import Path
 
+from scripts.benchmarks.rig import Target
 from tests.support.browser import DESKTOP, launched, sign_in
 from tests.support.model_server import call, say
 from tests.support.server import serving
@@ -47,7 +38,8 @@ def respond(request):
 
 def size():
     total = sum(len(content) for name, content in files().items() if not name.endswith(".svg"))
-    yield "all script and style, uncompressed, under 100 KB", f"{total / 1e3:.0f} KB", total < 1e5
+    what = "The console's script and style, uncompressed"
+    yield Target(what, "under 100 KB", f"{total / 1e3:.0f} KB", total < 1e5)
 
 
 def while_live(server, page, run, count):
@@ -59,7 +51,8 @@ def while_live(server, page, run, count):
     gaps, updates = page.evaluate("[frames_, updates]")
     p99, rate = statistics.quantiles(gaps, n=100)[98], updates / (time.perf_counter() - began)
     figures = f"p99 {p99:.0f} ms, worst {max(gaps):.0f} ms, with {rate:.1f} updates a second"
-    yield "wait for the page's thread while the run is live, under 100 ms", figures, p99 < 100
+    what = f"The gap between ticks of a 10 ms timer in the page of a live run of {count:,}"
+    yield Target(what, "p99 under 100 ms", figures, p99 < 100)
 
 
 def opening(server, page, run, count):
@@ -79,8 +72,8 @@ def opening(server, page, run, count):
         figures = f"first {times[0]:.2f} s, then {statistics.median(times[1:]):.2f} s"
         if whole:
             figures += f" (the first had read the whole journal at {whole:.1f} s)"
-        what = f"open {view or 'the overview'} of {count:,} tasks and {events:,} events, under 1 s"
-        yield what, figures, max(times) < 1
+        what = f"Opening {f'`{view}`' if view else 'the overview'} of a run of {count:,}"
+        yield Target(what, "under 1 s", f"{figures}; {events:,} events", max(times) < 1)
 
 
 def changes(server, page, run, count, inbox=False):
@@ -101,10 +94,12 @@ def changes(server, page, run, count, inbox=False):
         delays.append(page.evaluate("id => seen[id]", shown) - committed)
     figures = f"median {statistics.median(delays):.0f} ms, worst of {ANSWERS} {max(delays):.0f} ms"
     place = "the inbox" if inbox else f"a run of {count:,}"
-    yield f"commit to screen in {place}, under 200 ms", figures, max(delays) < 200
+    yield Target(
+        f"A gate's commit to its paint, in {place}", "under 200 ms", figures, max(delays) < 200
+    )
 
 
-def measures(folder, count):
+def measures(folder, count=2_000):
     yield from size()
     with serving(folder) as server, launched() as browser:
         server.model.respond = respond
@@ -120,19 +115,3 @@ def measures(folder, count):
         large = server.owner.start_run(project, ASKER, *tasks, max_concurrency=8)
         for measure in while_live, opening, changes:
             yield from measure(server, page, large, count)
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--tasks", type=int, default=2_000)
-    missed = False
-    with tempfile.TemporaryDirectory() as folder:
-        for target, figures, met in measures(Path(folder), parser.parse_args().tasks):
-            print(f"{'met   ' if met else 'MISSED'} {target}: {figures}", flush=True)
-            missed |= not met
-    print(f"Load average {os.getloadavg()[1]:.1f}, on {os.cpu_count()} cores.")
-    return int(missed)
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -1,18 +1,8 @@
-"""Workspace, commit and merge for each task, against plain git: python -m scripts.bench_git
+"""A workspace, a commit and a merge for each task, against plain git."""
 
-Treadle's time is that of a whole `treadle run` with an instant model on loopback, from start-up to
-the landing on the checked-out branch and the deletion of its workspaces. Git's is that of
-`worktree add`, `add`, `commit` and `merge` alone: `worktree remove` is not counted. They take
-turns, each on a fresh copy of one repository, and must end with the same files. TMPDIR picks
-the disk. Exits with 1 if Treadle takes over half of git's time in the `usual` shape.
-"""
-
-import argparse
-import asyncio
 import json
 import os
 import random
-import re
 import resource
 import shutil
 import subprocess
@@ -23,14 +13,14 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from statistics import median
-from tempfile import TemporaryDirectory, mkdtemp
+from tempfile import mkdtemp
 from typing import NamedTuple
 
-from aiohttp import web
+from scripts.benchmarks.model import instant_model, job
+from scripts.benchmarks.rig import Target
+from tests.support.repos import write_files
 
 TARGET = 0.5
-MODES = {"chain": 1, "parallel": 4}  # tasks at once
 MOST_WORKTREES = 8  # then the clock stops while they are removed
 
 
@@ -57,14 +47,18 @@ class Shape(NamedTuple):
         return {path: source_text(f"{task} {path}")[:200] for path in paths}
 
 
-SHAPES = {
-    "usual": Shape(),
-    "large": Shape(files=50_000),
-    "small": Shape(files=500),
-    "deep": Shape(in_a_folder=3, fan_out=2),
-    "flat": Shape(in_a_folder=5_000),
-    "busy": Shape(edited=50),
-    "attributes": Shape(attributes="* text=auto\n*.bin filter=lfs -text\n"),
+# A shape, how many tasks, and how many at once.
+USUAL = {
+    "in a chain, among 5,000 files": (Shape(), 40, 1),
+    "four at once, among 5,000 files": (Shape(), 40, 4),
+}
+UNUSUAL = {
+    "among 50,000 files": (Shape(files=50_000), 8, 1),
+    "among 500 files": (Shape(files=500), 16, 1),
+    "in folders up to 11 deep": (Shape(in_a_folder=3, fan_out=2), 16, 1),
+    "in one folder": (Shape(in_a_folder=5_000), 16, 1),
+    "that each write 100 files": (Shape(edited=50), 16, 1),
+    "with attributes": (Shape(attributes="* text=auto\n*.bin filter=lfs -text\n"), 16, 1),
 }
 
 
@@ -88,12 +82,6 @@ def git(folder: Path, *args: str | Path, stdin: str = "") -> str:
     return subprocess.check_output(command, env=environment(folder.parent), input=stdin, text=True)
 
 
-def write(folder: Path, files: dict[str, str]) -> None:
-    for path, text in files.items():
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_text(text)
-
-
 def make_repository(repo: Path, shape: Shape) -> None:
     files = {shape.path(n): source_text(str(n)) for n in range(shape.files)}
     files |= {".gitignore": "*.log\nbuild/\n", ".gitattributes": shape.attributes}
@@ -111,12 +99,9 @@ def make_repository(repo: Path, shape: Shape) -> None:
 
 
 def fresh_copy(original: Path, folder: Path) -> Path:
-    """The files of an earlier copy are reused, as deleting them is slow on some disks."""
     repo = folder / "repo"
-    shutil.rmtree(repo / ".git", ignore_errors=True)
     shutil.copytree(original / ".git", repo / ".git")
-    for command in ("reset -q", "checkout -q .", "clean -qfd"):
-        git(repo, *command.split())
+    git(repo, "reset", "-q", "--hard")
     time.sleep(1)  # git reads again every file that is as young as its index
     git(repo, "update-index", "--refresh", "--force-write-index")
     os.sync()
@@ -139,7 +124,7 @@ def with_git(repo: Path, shape: Shape, tasks: int, at_once: int) -> Cost:
     def perform(task: int) -> Path:
         tree = repo.with_name(f"t{task}")
         git(repo, "worktree", "add", "-q", "-b", tree.name, tree, "main")
-        write(tree, shape.work(task))
+        write_files(tree, shape.work(task))
         git(tree, "add", "-A")
         git(tree, "commit", "-qm", "Work")
         with merging:
@@ -154,11 +139,14 @@ def with_git(repo: Path, shape: Shape, tasks: int, at_once: int) -> Cost:
     return Cost(sum(it.wall for it in costs), sum(it.cpu for it in costs))
 
 
-def with_treadle(repo: Path, shape: str, tasks: int, at_once: int, url: str) -> Cost:
+def with_treadle(repo: Path, shape: Shape, tasks: int, at_once: int, url: str) -> Cost:
+    def writes(task: int) -> list[dict[str, str]]:
+        return [{"path": path, "content": text} for path, text in shape.work(task).items()]
+
     listed = [
         {
             "id": f"t{n}",
-            "description": f"Do <{shape} {n}>",
+            "description": job(("write_file", writes(n), 1)),
             "workstream_id": "all",
             "dependencies": [f"t{n - 1}"] if n and at_once == 1 else [],
         }
@@ -166,7 +154,7 @@ def with_treadle(repo: Path, shape: str, tasks: int, at_once: int, url: str) -> 
     ]
     graph, costs = repo.with_name("graph.json"), list[Cost]()
     workstream = {"id": "all", "auto_merge": True, "max_active_tasks": at_once}
-    terms = {"name": shape, "max_concurrency": at_once, "workstreams": [workstream]}
+    terms = {"name": "bench", "max_concurrency": at_once, "workstreams": [workstream]}
     graph.write_text(json.dumps(terms | {"tasks": listed}))
     command = [sys.executable, "-m", "treadle", "run", str(graph), "--json"]
     env = environment(repo.parent) | {"TREADLE_MODEL": "openai:instant", "OPENAI_BASE_URL": url}
@@ -178,64 +166,35 @@ def with_treadle(repo: Path, shape: str, tasks: int, at_once: int, url: str) -> 
     return costs[0]
 
 
-async def reply(request: web.Request) -> web.Response:
-    messages = json.loads(await request.read())["messages"]
-    delta: dict[str, object] = {"content": "Done."}
-    if not any(message["role"] == "assistant" for message in messages):
-        shape, task = re.findall(r"Do <(\w+) (\d+)>", json.dumps(messages))[0]
-        writes = [
-            {"name": "write_file", "arguments": json.dumps({"path": path, "content": text})}
-            for path, text in SHAPES[shape].work(int(task)).items()
-        ]
-        calls = [{"index": n, "id": f"c{n}", "function": it} for n, it in enumerate(writes)]
-        delta = {"tool_calls": calls}
-    chunk = json.dumps({"choices": [{"delta": delta, "finish_reason": "stop"}]})
-    return web.Response(text=f"data: {chunk}\n\ndata: [DONE]\n\n", content_type="text/event-stream")
+def compare(folder: Path, shape: Shape, tasks: int, at_once: int, url: str) -> list[Cost]:
+    """Treadle's and git's, for a task. Each works on a fresh copy of one repository."""
+    folder.mkdir(exist_ok=True)
+    make_repository(original := folder / "original", shape)
+    ours = with_treadle(one := fresh_copy(original, folder / "treadle"), shape, tasks, at_once, url)
+    theirs = with_git(other := fresh_copy(original, folder / "git"), shape, tasks, at_once)
+    assert git(one, "rev-parse", "main^{tree}") == git(other, "rev-parse", "main^{tree}")
+    assert not git(one, "status", "--porcelain")
+    return [Cost(it.wall / tasks, it.cpu / tasks) for it in (ours, theirs)]
 
 
-def compare(original: Path, shape: str, mode: str, tasks: int, rounds: int, url: str) -> float:
-    ours, theirs, at_once = [], [], MODES[mode]
-    for _ in range(rounds):
-        one = fresh_copy(original, original.with_name(f"{shape}-treadle"))
-        ours.append(with_treadle(one, shape, tasks, at_once, url))
-        other = fresh_copy(original, original.with_name(f"{shape}-git"))
-        theirs.append(with_git(other, SHAPES[shape], tasks, at_once))
-        same = git(one, "rev-parse", "main^{tree}") == git(other, "rev-parse", "main^{tree}")
-        if not same or git(one, "status", "--porcelain"):
-            sys.exit(f"Treadle and git ended with different files: {shape}, {mode}.")
-    ratios: list[float] = []
-    for name, *sides in zip(
-        Cost._fields, zip(*ours, strict=True), zip(*theirs, strict=True), strict=True
-    ):
-        a, b = (median(side) * 1e3 / tasks for side in sides)
-        ratios.append(a / b)
-        print(f"{shape}, {mode}, {name}: {a:.0f} ms a task, git {b:.0f}, {a / b:.2f}x", flush=True)
-    return ratios[0]
+def rows(folder: Path, cases: dict[str, tuple[Shape, int, int]], most: float | None):
+    with instant_model() as url:
+        for n, (name, (shape, tasks, at_once)) in enumerate(cases.items()):
+            ours, theirs = compare(folder / str(n), shape, tasks, at_once, f"{url}/v1")
+            ratio = ours.wall / theirs.wall
+            figures = (
+                f"{1e3 * ours.wall:,.0f} ms a task against {1e3 * theirs.wall:,.0f}: "
+                f"{ratio:.2f} times, and {ours.cpu / theirs.cpu:.2f} in CPU"
+            )
+            target = f"{most} times" if most else ""
+            yield Target(
+                f"Against git: {tasks} tasks {name}", target, figures, not most or ratio <= most
+            )
 
 
-async def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=["usual"])
-    parser.add_argument("--modes", nargs="+", choices=MODES, default=list(MODES))
-    parser.add_argument("--tasks", type=int, default=40)
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
-    app = web.Application(client_max_size=2**26)
-    app.router.add_post("/chat/completions", reply)
-    runner = web.AppRunner(app, access_log=None)
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    url, missed = f"http://127.0.0.1:{runner.addresses[0][1]}", False
-    with TemporaryDirectory() as scratch:
-        for shape in options.shapes:
-            make_repository(original := Path(scratch, shape), SHAPES[shape])
-            for mode in options.modes:
-                terms = original, shape, mode, options.tasks, options.rounds, url
-                ratio = await asyncio.to_thread(compare, *terms)
-                missed |= shape == "usual" and ratio > TARGET
-    await runner.cleanup()
-    sys.exit(missed)
+def usual(folder: Path):
+    return rows(folder, USUAL, TARGET)
 
 
-if __name__ == "__main__":
-    asyncio.run(main())
+def unusual(folder: Path):
+    return rows(folder, UNUSUAL, None)
