@@ -18,7 +18,7 @@ from treadle.platforms.azure import topology
 
 # Imports what the app only loads at first use, and all that the service might. It builds nothing.
 INDEX = """
-import asyncio, importlib, json, os, pkgutil, runpy, sys
+import asyncio, importlib.util, json, os, pkgutil, runpy, sys
 package, library, driver = sys.argv[1:]
 sys.path += [f"{package}/.python_packages/lib/site-packages", library]
 
@@ -28,6 +28,8 @@ async def main():
     import functions.wiring
     found["wired"] = list(sys.modules)
     import azure.identity.aio, azure.monitor.opentelemetry.exporter, treadle.platforms.telemetry
+    import treadle.platforms.remote.layers, treadle.platforms.chat.adapters.slack
+    assert all(map(importlib.util.find_spec, ("aiogram", "discord")))
     for part in "agent", "owners", "interfaces.console", "interfaces.gateway", "interfaces.mcp":
         top = importlib.import_module(f"treadle.{part}")
         for module in pkgutil.walk_packages(top.__path__, f"{top.__name__}."):
