@@ -102,6 +102,12 @@ class Configurations:
             found = self._platform.sites.remote(project, found)
         return Terms(version, chosen, found)
 
+    async def locate(self, caller: Caller, project: str, named: str) -> str:
+        """A repository to read from. It must be one that the caller could give the project."""
+        _, latest = await self._read(project, None)
+        vouched = await self._is_vouched(caller, project, named, latest)
+        return await self._locate(caller, named, vouched, latest.configuration.repository)
+
     async def _checked(
         self, caller: Caller, request: ops.Configure, before: Configured
     ) -> Configured:
@@ -109,8 +115,7 @@ class Configurations:
         problems = [*widenings(wanted, platform.settings, platform.providers(), platform.full_name)]
         if wanted.repository:
             held = before.configuration.repository
-            vouched = before.vouched and wanted.repository == held
-            vouched |= await self._roles.of(caller, request.project_id) == "platform_admin"
+            vouched = await self._is_vouched(caller, request.project_id, wanted.repository, before)
             try:
                 found = await self._locate(caller, wanted.repository, vouched, held)
                 wanted = changed(wanted, repository=found)
@@ -121,6 +126,11 @@ class Configurations:
         if wanted.repository and not is_url(wanted.repository):
             await self._claims.add(request.project_id, wanted.repository)
         return Configured(wanted, caller.principal, self._clock(), vouched)
+
+    async def _is_vouched(self, caller: Caller, project: str, named: str, now: Configured) -> bool:
+        if now.vouched and named == now.configuration.repository:
+            return True
+        return await self._roles.of(caller, project) == "platform_admin"
 
     async def _locate(self, caller: Caller, named: str, vouched: bool, held: str | None) -> str:
         if is_url(named):  # each project reaches it with a credential of its own

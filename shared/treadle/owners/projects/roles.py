@@ -117,3 +117,8 @@ class Roles:
         person, least = await self.acting(Caller(principal)), NEEDS["run"][0]
         role = await self.in_project(person, project, least) if person else None
         return RANK[role] >= RANK[least]
+
+    async def may_approve(self, principal: str, project: str) -> bool:
+        """Runs go on in an archived project, but none of its gates can be decided."""
+        head = await self.project(project)
+        return bool(head and not head.archived) and await self.may_run(principal, project)

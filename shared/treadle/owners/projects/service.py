@@ -31,7 +31,8 @@ class Projects:
         self.sites = platform.sites
         self.routes: list[Route] = []
         self.terms, self.limits = configurations.terms, configurations.limits
-        self.may_run = roles.may_run
+        self.locate = configurations.locate
+        self.may_run, self.may_approve = roles.may_run, roles.may_approve
         self.model_key, self.tool_key = partial(redeem, "model"), partial(redeem, "tool")
         self.git_key, self.configuration = partial(redeem, "git"), configurations.latest
         self.on_configuring = configurations.on_configuring
