@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from treadle.contracts.api import LOCAL_PROJECT, Binding, Caller
+from treadle.contracts.api import LOCAL_PROJECT, Binding
 from treadle.contracts.errors import BadInput, WorkFailed
 from treadle.contracts.library import MemoryProposed, Provisions, Recalled, Shelf, library_partition
 from treadle.contracts.records import Record, changed
@@ -64,7 +64,6 @@ class Provisioning:
     def operations(self, projects: "Projects") -> list[Binding]:
         from treadle.agent.tools import TOOLS
         from treadle.owners.projects.library.service import Library, Offer
-        from treadle.owners.projects.narrowing import check_url, is_url
 
         ports, git = self._ports, None
         if self._local:
@@ -72,15 +71,8 @@ class Provisioning:
 
             git = run_git
 
-        async def locate(caller: Caller, project: str, repository: str) -> str:
-            if is_url(repository):
-                check_url(repository, ports.settings.server.repositories)
-                return repository
-            vouched = await projects.roles.of(caller, project) == "platform_admin"
-            return await projects.sites.repository(repository, vouched=vouched)
-
         allowed = ports.settings.network.allow
-        offer = Offer(TOOLS, ports.models.full_name, allowed, self._local, git, locate)
+        offer = Offer(TOOLS, ports.models.full_name, allowed, self._local, git, projects.locate)
         library = Library(ports.store(PROJECTS), ports.blobs, offer, ports.clock)
         return [*self.knowledge.operations, *library.operations]
 

@@ -81,6 +81,8 @@ class Access(Protocol):
 
     async def may_run(self, principal: str, project: str) -> bool: ...
 
+    async def may_approve(self, principal: str, project: str) -> bool: ...
+
     async def limits(self, project: str) -> Limits:
         """As they are now."""
 

@@ -47,6 +47,9 @@ class MoveItem(ItemRef, frozen=True):
 
 class StartItem(ItemRef, frozen=True):
     workflow: Annotated[Name | None, Meta(description="Default: the coordinator picks.")] = None
+    pull_request: Annotated[
+        bool | None, Meta(description="Land the work by GitHub pull request. Default: as set.")
+    ] = None
 
 
 class ItemView(View, frozen=True):
