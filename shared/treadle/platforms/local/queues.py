@@ -10,7 +10,8 @@ from pathlib import Path
 from treadle.contracts.errors import StorageFailed
 from treadle.contracts.store import MOST_MESSAGE_BYTES
 
-LOOK_SECONDS = 0.1
+# One command often brings the next, so looks are close at first, and then ever further apart.
+SOONEST_LOOK_SECONDS, LOOK_SECONDS = 0.002, 0.1
 RETRY_SECONDS = 30
 
 Handle = Callable[[bytes, float], Awaitable[None]]  # a body, and when it was enqueued
@@ -75,14 +76,17 @@ class LocalQueues:
         """Hand over each command, in order, until cancelled. One that raises is kept for later."""
         self.commands.make()
         resting: dict[Path, float] = {}
+        pause = LOOK_SECONDS
         while True:
             now = f"{time.time_ns():020}"
             due = [path for path in self.commands.waiting("later") if path.name < now]
             resting = {path: end for path, end in resting.items() if end > time.monotonic()}
-            for path in due + self.commands.waiting():
-                if path not in resting and not await _deliver(path, handle):
+            paths = [path for path in due + self.commands.waiting() if path not in resting]
+            for path in paths:
+                if not await _deliver(path, handle):
                     resting[path] = time.monotonic() + RETRY_SECONDS
-            await asyncio.sleep(LOOK_SECONDS)
+            pause = SOONEST_LOOK_SECONDS if paths else min(1.5 * pause, LOOK_SECONDS)
+            await asyncio.sleep(pause)
 
 
 async def _deliver(path: Path, handle: Handle) -> bool:
