@@ -138,6 +138,7 @@ class World:
         await rig.call(admin, UPDATE_PRINCIPAL, promoted, platform_admin=True)
         run = await rig.start(admin, project, graph_of({"id": "a", "run": "echo a > a.txt"}))
         self.known = {
+            "seconds": 0,  # or chat.follow would wait for news
             "tenant_id": tenant,
             "project_id": project,
             "run_id": run,
