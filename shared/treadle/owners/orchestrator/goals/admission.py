@@ -28,6 +28,10 @@ from treadle.planning.workflows import built_in, misfits, parse_workflow, workfl
 DEFAULT_USD = 5 * DEFAULT_USD_PER_TASK
 ROLE_BYTES = 400
 EXPLICIT = UnattendedPolicy("--unattended")
+BUILT_IN_ONLY = (
+    "The project's own workflows are left out: the operator's unattended policy names those that "
+    "may run, and a project cannot redefine them."
+)
 
 
 async def admit(
@@ -54,6 +58,10 @@ async def admit(
         except BadInput as error:
             notes.append(f"The agent {role} is left out of this goal. {error}")
     own = {name: parse_workflow(text, name) for name, text in plan.provisions.workflows.items()}
+    operators = admission.settings.unattended
+    if own and policy and project and operators and operators.workflows:
+        own = {}  # or its owner could give any steps a name that the operator allows
+        notes.append(BUILT_IN_ONLY)
     bounds = Bounds(plan.site.git, built_in() | own, roles, policy, bool(plan.forge))
     may_opt_in = plan.site.git and request.pull_request is None and not request.branch
     named = _named(request, replace(bounds, forge=bounds.forge or may_opt_in))
