@@ -3,12 +3,13 @@ import json
 import pytest
 
 from tests.goals.team import Team, outcome, plan, task, workflow
-from tests.support.service import OPERATOR, graph_of
+from tests.support.service import OPERATOR, graph_of, running
 from treadle.contracts import library_operations as ops
 from treadle.contracts.errors import BadInput, Conflict, NotFound
 from treadle.contracts.library_operations import NamedAgent, SkillFile
 from treadle.contracts.operations import APPROVE_GATE
-from treadle.contracts.planning import START_GOAL
+from treadle.contracts.planning import GET_GOAL, START_GOAL
+from treadle.contracts.settings import UnattendedPolicy
 from treadle.owners.orchestrator.roles import ROLES
 
 SKILL = (SkillFile("SKILL.md", b"---\nname: style\ndescription: Ours.\n---\n"),)
@@ -60,6 +61,7 @@ async def test_a_bad_definition_is_refused_and_the_library_is_bounded(rig, monke
         ("a/b", {}, "use up to 64 letters"),
         ("Implementer", {}, "is a built-in role"),
         ("a", {"tools": ("read-file",)}, 'Did you mean "read_file"'),
+        ("a", {"ask_before": ("exce",)}, 'agent.ask_before: no tool matches "exce"'),
         ("a", {"mcp_servers": ("x",)}, 'no MCP server called "x"'),
         ("a", {"model": "nobody:x"}, "nobody"),
     ]:
@@ -93,3 +95,24 @@ async def test_a_goal_runs_the_project_s_workflow_with_its_agent(rig, repo, mode
         await rig.call(rig.admin, APPROVE_GATE, gates[0].id)
     assert (view.status, (repo / "src/a").read_text()) == ("succeeded", "a\n")
     assert model.requests[-1].model == "small" and "Build well." in model.requests[-1].system
+
+
+async def test_a_project_cannot_redefine_a_workflow_that_the_operators_policy_names(
+    tmp_path, repo, model
+):
+    policy = UnattendedPolicy("nightly", ("feature", "mine"))
+    model.respond = Team(coordinator=[outcome(workflow="feature"), plan(task("a"))])
+    environ = model.environ | {"TREADLE_MODEL": "openai:test-model"}
+    async with running(tmp_path, environ, unattended=policy) as rig:
+        project = await rig.project(repository=str(repo), unattended=policy)
+        for name in policy.workflows:
+            unreviewed = workflow("merge") | {"name": name}
+            await rig.call(OPERATOR, ops.SET_WORKFLOW, project, json.dumps(unreviewed))
+        fields = {"project_id": project, "unattended": True, "branch": "new"}
+        with pytest.raises(BadInput, match='"mine"'):
+            await rig.call(rig.admin, START_GOAL, "Limit it.", "mine", **fields)
+        accepted = await rig.call(rig.admin, START_GOAL, "Limit it.", "feature", **fields)
+        await rig.at_rest(accepted.run_id)
+        steps = (await rig.call(rig.admin, GET_GOAL, accepted.run_id)).workflow.steps
+    assert "independent_review" in [step.kind for step in steps]
+    assert any("own workflows are left out" in note for note in accepted.notes)

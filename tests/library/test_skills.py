@@ -113,6 +113,15 @@ async def test_the_server_imports_only_from_where_it_may_and_runs_nothing(rig, r
             await rig.call(owner, ops.IMPORT_SKILL, project, *arguments)
 
 
+async def test_no_skill_is_imported_from_another_project_s_repository(rig, repo):
+    commit_files(repo, {"SKILL.md": SKILL})
+    theirs, ours = await rig.project(repository=str(repo)), await rig.project()
+    with pytest.raises(BadInput, match="that projects may use"):
+        await rig.call(await rig.person("owner", ours), ops.IMPORT_SKILL, ours, str(repo))
+    item = await rig.call(await rig.person("owner", theirs), ops.IMPORT_SKILL, theirs, str(repo))
+    assert item.name == "release-notes"
+
+
 async def test_a_run_loads_on_demand_the_skill_that_it_pinned(rig, model):
     project, long = await rig.project(), "".join(f"line é {n}\n" for n in range(9_000))
     script = SkillFile("scripts/go", b'#!/bin/sh\necho went $(wc -c < "${0%/*}/../it\'s")\n', True)

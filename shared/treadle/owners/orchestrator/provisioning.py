@@ -82,7 +82,7 @@ def equip(
         agent = changed(agent, instructions=told, tools=outfit.tools)
     if scribe or (outfit.proposes and not (agent.reviewer or agent.read_only)):
         agent = changed(agent, relayed=(*agent.relayed, MEMORY_TOOL))
-    ask_before = *agent.ask_before, *(pattern.lower() for pattern in outfit.ask_before)
+    ask_before = *agent.ask_before, *(pattern.strip().lower() for pattern in outfit.ask_before)
     return changed(agent, extensions=outfit.extensions, ask_before=ask_before)
 
 

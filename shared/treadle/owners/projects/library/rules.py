@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import get_args
 from urllib.parse import urlsplit
 
+from treadle.contracts.asking import tools_to_ask_before
 from treadle.contracts.environment import hosts_beyond
 from treadle.contracts.errors import BadInput, Problem
 from treadle.contracts.graph import Role
@@ -40,6 +41,10 @@ def agent_problems(
             advice = did_you_mean(tool, tools) or f" Choose from: {', '.join(tools)}."
             message = f"no built-in tool is called {quoted(tool)}.{advice}"
             yield Problem("unknown_tool", "agent.tools", message)
+    try:
+        tools_to_ask_before(agent.ask_before)
+    except BadInput as error:
+        yield Problem("unknown_tool", "agent.ask_before", str(error).removeprefix("ask_before: "))
     for kind, lack in lacking(agent, contents):
         yield Problem(f"unknown_{kind}", f"agent.{kind}s", lack)
 
