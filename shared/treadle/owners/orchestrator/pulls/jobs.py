@@ -120,7 +120,8 @@ class Job:
             await forge.fetch_commit(merged)
         ours = await self._ours()
         whole = not (pull and merged) or ours in (None, pull.head, self._known.head)
-        if whole and (remote := pull.head if pull else self._known.remote):
+        # Only at a commit that was merged, or was read here: someone may have pushed since.
+        if whole and (remote := pull.head if pull and merged else self._known.remote):
             await forge.delete(self._branch, remote)
         if whole and ours:
             await self._source.delete_branch(self._repo, self._branch, only_at=ours)
@@ -217,7 +218,7 @@ class Job:
                 counts = login.lower() in map(str.lower, self._ports.settings.github.approvers)
             else:
                 principal = (await access().configuration(project)).github.principal_of(login)
-                counts = bool(principal and await access().may_run(principal, project))
+                counts = bool(principal and await access().may_approve(principal, project))
             if counts:
                 return f"review by {login}"
         return None

@@ -239,7 +239,8 @@ def _seek_approval(
     if not doubts and workstreams.merges_unasked(state, workstream.id):
         return workstream, "policy"
     if not any(gate.workstream == workstream.id for gate in state.open_gates.values()):
-        files, target = counted(proposal.changes.files, "changed file"), report.pull.target
+        files = counted(proposal.changes.files, "changed file")
+        target = decision.plan.courses[workstream.id].target  # it merges nowhere else
         text = "\n".join([f"Merge {report.pull.url}, with {files}, into {target}?", *doubts])
         workstreams.ask_to_merge(decision, workstream.id, proposal, text, report.pull.url)
     return workstream, None
