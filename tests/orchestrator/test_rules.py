@@ -6,8 +6,14 @@ from collections import Counter
 import pytest
 
 from tests.orchestrator.simulation import World, graph_of, plan_of
+from treadle.contracts.budget import Spend
 from treadle.contracts.journal import Usage
+from treadle.contracts.library import PROPOSE_MEMORY, MemoryProposed, Provisions, Shelf
+from treadle.contracts.messages import TurnFinished
+from treadle.contracts.records import changed
+from treadle.contracts.turns import Called
 from treadle.owners.orchestrator.rules import commands
+from treadle.owners.orchestrator.rules.tasks import finish_turn
 from treadle.owners.orchestrator.views import view_of
 
 
@@ -118,3 +124,13 @@ def test_a_wide_fan_out_is_cancelled_retried_and_reset_within_the_stores_limits(
     world.drain()
     assert world.seen["task.undone"] == 1501
     assert_truthful_at_rest(world)
+
+
+def test_an_agent_that_was_not_offered_propose_memory_proposes_nothing():
+    plan = plan_of(graph_of([{"id": "a"}]), git=False)
+    world = World(changed(plan, provisions=Provisions(Shelf("p"))), seed=0, thorough=False)
+    call = Called(call_id="1", tool=PROPOSE_MEMORY, arguments='{"title": "T", "text": "X"}')
+    report = TurnFinished("run", "a", world.state.task("a").fence, call, Spend())
+    world.decide(lambda decision: finish_turn(decision, report))
+    assert not any(isinstance(message, MemoryProposed) for message in world.mail)
+    assert "was not given" in world.state.task("a").error

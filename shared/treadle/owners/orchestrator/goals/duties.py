@@ -60,9 +60,10 @@ def excuse(decision: Decision, task: TaskState, failure: Failed) -> bool:
     """The work is done by the time of the scribe, whose failure must not say otherwise."""
     if decision.plan.duties[task.id].kind != "scribe" or failure.traceback:
         return False
-    concern = Concern("ops", f"The scribe failed. {failure.reason}")
-    decision.note("concern.raised", task.id, kind=concern.kind, text=concern.text)
-    tasks.succeed(decision, tasks.with_concerns(changed(task, summary="It failed."), concern))
+    task = tasks.raise_concern(
+        decision, task, Concern("ops", f"The scribe failed. {failure.reason}")
+    )
+    tasks.succeed(decision, changed(task, summary="It failed."))
     return True
 
 

@@ -8,7 +8,7 @@ from treadle.contracts.planning import Workflow
 from treadle.contracts.records import changed
 from treadle.contracts.runs import ReviewEvidence
 from treadle.contracts.text import clip
-from treadle.contracts.turns import Called, Completed, Concern, Failed
+from treadle.contracts.turns import Called, Completed, Failed
 from treadle.graphs.faults import Fault
 from treadle.owners.orchestrator import briefing
 from treadle.owners.orchestrator.decision import Decision
@@ -63,9 +63,7 @@ def _act_on(decision: Decision, task: TaskState, verdict: Verdict, last_author: 
     decision.put(state.goal, reviews=state.goal.reviews | {task.id: review})
     decision.note("review.finished", task.id, findings="\n".join(requests) or None)
     if requests and not again:
-        concern = Concern("design", f"The reviewer's findings are still open: {' '.join(requests)}")
-        decision.note("concern.raised", task.id, kind=concern.kind, text=concern.text)
-        task = tasks.with_concerns(task, concern)
+        task = tasks.leave_findings_open(decision, task, " ".join(requests))
     if not again:
         tasks.succeed(decision, changed(task, summary=summary))
         return

@@ -80,7 +80,7 @@ def finish_turn(decision: Decision, report: TurnFinished) -> None:
         decision.put(task)  # a reset has moved on: only its spending counts
         return
     task = decision.put(
-        with_concerns(task, *report.concerns),
+        _with_concerns(task, *report.concerns),
         work=report.work or task.work,
         transcript=task.transcript if task.in_review else report.transcript,
         outputs=tuple(dict.fromkeys((*task.outputs, *report.outputs)))[:MOST_OUTPUTS],
@@ -93,7 +93,7 @@ def finish_turn(decision: Decision, report: TurnFinished) -> None:
     if involved and sessions.turns.finish(decision, task.id, outcome):
         return
     match outcome:
-        case Called() if outcome.tool == PROPOSE_MEMORY:
+        case Called() if outcome.tool == PROPOSE_MEMORY and _may_propose(decision, task):
             _pass_on_memory(decision, task, outcome)
         case Completed() | Called() if task.id in decision.plan.duties:
             goals.duties.finish_turn(decision, task, outcome)
@@ -214,7 +214,17 @@ def attempt_of(task: TaskState) -> dict[str, Any]:
     return {"attempt": task.attempts, "started": task.started}
 
 
-def with_concerns(task: TaskState, *raised: Concern) -> TaskState:
+def raise_concern(decision: Decision, task: TaskState, concern: Concern) -> TaskState:
+    decision.note("concern.raised", task.id, kind=concern.kind, text=concern.text)
+    return _with_concerns(task, concern)
+
+
+def leave_findings_open(decision: Decision, task: TaskState, findings: str) -> TaskState:
+    concern = Concern("design", f"The reviewer's findings are still open: {findings}")
+    return raise_concern(decision, task, concern)
+
+
+def _with_concerns(task: TaskState, *raised: Concern) -> TaskState:
     concerns = [*task.concerns, *(Concern(c.kind, clip(c.text, CONCERN_BYTES)) for c in raised)]
     # Design concerns first: one of them changes what happens, so it must survive the cut.
     kept = sorted(dict.fromkeys(concerns), key=lambda concern: concern.kind)[:MOST_CONCERNS]
@@ -230,6 +240,12 @@ def _continue(decision: Decision, task: TaskState) -> None:
         opening = (goals.duties.opening if has_duty else briefing.opening)(decision.state, spec)
         text = _joined(opening, briefing.later_requests(task.requests), text)
     dispatch.request_turn(decision, task, text)
+
+
+def _may_propose(decision: Decision, task: TaskState) -> bool:
+    """A report from a remote sandbox can name any tool."""
+    agent = dispatch.agent_spec(decision.state, task)
+    return bool(agent and any(tool.name == PROPOSE_MEMORY for tool in agent.relayed))
 
 
 def _pass_on_memory(decision: Decision, task: TaskState, call: Called) -> None:
@@ -265,9 +281,7 @@ def _finish_review(decision: Decision, task: TaskState, review: str) -> None:
     elif task.reviews < MOST_REVIEWS:
         dispatch.request_turn(decision, task, briefing.findings(review))
     else:
-        concern = Concern("design", f"The reviewer's findings are still open: {review}")
-        decision.note("concern.raised", task.id, kind=concern.kind, text=concern.text)
-        _submit(decision, with_concerns(task, concern))
+        _submit(decision, leave_findings_open(decision, task, review))
 
 
 def _submit(decision: Decision, task: TaskState) -> None:
