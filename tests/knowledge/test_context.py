@@ -75,6 +75,17 @@ def test_the_built_in_provider_ranks_by_the_words_that_tell(query, best):
     assert not index.rank("nothing alike")
 
 
+def test_passages_added_between_queries_rank_as_if_all_came_at_once():
+    texts = "cache, then caches", "a lock", "the cache lock (Cache) caching", "cached"
+    passages = [ops.Passage(str(id), "Note", text) for id, text in enumerate(texts)]
+    gradual, whole = WordIndex(), WordIndex()
+    for passage in passages:
+        gradual.put([passage])
+        gradual.rank("cache")
+    whole.put(passages)
+    assert gradual.rank("cache") == whole.rank("cache") == ["2", "0", "3"]
+
+
 async def test_the_budget_goes_to_the_relevant_first(rig):
     shelf = Shelf(rig, await rig.project())
     await shelf.add("Sessions expire after an hour.")
