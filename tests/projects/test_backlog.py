@@ -54,6 +54,8 @@ async def test_refusals_name_their_cause(rig, project, monkeypatch):
         await rig.call(rig.admin, ops.START_ITEM, project, 9)
     with pytest.raises(BadInput, match="nonesuch"):
         await rig.call(rig.admin, ops.START_ITEM, project, 1, "nonesuch")
+    with pytest.raises(BadInput, match="remote"):
+        await rig.call(rig.admin, ops.START_ITEM, project, 1, pull_request=True)
     assert await titles(rig, project) == [(1, "theirs", "backlog")]
 
 

@@ -103,7 +103,12 @@ class Backlog:
         if item.run:
             return Accepted(item.run)
         words = f"{item.title}\n\n{item.text}".strip()
-        goal = StartGoal(words, request.workflow, project_id=request.project_id)
+        goal = StartGoal(
+            words,
+            request.workflow,
+            project_id=request.project_id,
+            pull_request=request.pull_request,
+        )
         accepted = await self._service.call(changed(caller, request_id=item.seed), START_GOAL, goal)
 
         async def link() -> None:
