@@ -25,7 +25,7 @@ class WiredService(Dispatcher):
     ) -> None:
         self.identity, self.projects = identity, projects
         self.project_of: Callable[[str], Awaitable[str | None]] = engine.orchestrator.project_of
-        self.routes: list[Route] = [*identity.routes, *projects.routes]
+        self.routes: list[Route] = []
         super().__init__(
             engine.ports.store(OWNER),
             Authority(projects.roles, self.project_of),
