@@ -24,6 +24,8 @@ CREATE TABLE IF NOT EXISTS unused_blobs (digest TEXT PRIMARY KEY, since REAL) WI
 """
 # How long commits that nobody waits for may share a transaction.
 LINGER_SECONDS = 0.01
+# While agents share fsyncs, the next waits until so many turns of the loop bring no further agent.
+QUIET_TURNS = 3
 LOCK_PATIENCE_SECONDS = 60
 # A checkpoint lets the log be overwritten, and an fsync costs about twice as much if the file grew.
 # SQLite counts pages, which is too seldom for a lone agent's small transactions.
@@ -42,6 +44,7 @@ class Database:
         self.failure: StorageFailed | None = None
         self.on_failure: set[Callable[[BaseException], None]] = set()
         self._waiters: list[asyncio.Future[None]] = []
+        self._shared = False  # the last fsync that anyone waited for
         self._linger: asyncio.TimerHandle | None = None
         self._entering = asyncio.Lock()
         self._transactions = 0
@@ -150,10 +153,20 @@ class Database:
         if self._sqlite.in_transaction:
             loop = asyncio.get_running_loop()
             if not self._waiters:
-                loop.call_soon(self.commit)
+                turns = QUIET_TURNS if self._shared else 1
+                loop.call_soon(self._commit_when_quiet, self._waiters, 1, turns)
             self._waiters.append(loop.create_future())
             await self._waiters[-1]
             self._check()
+
+    def _commit_when_quiet(self, waiters: Sequence[object], seen: int, turns: int) -> None:
+        if waiters is not self._waiters:  # the transaction has lingered out
+            return
+        if turns := QUIET_TURNS if len(waiters) > seen else turns - 1:
+            loop = asyncio.get_running_loop()
+            loop.call_soon(self._commit_when_quiet, waiters, len(waiters), turns)
+        else:
+            self.commit()
 
     def commit(self) -> None:
         """End the open transaction now, and so let other processes write."""
@@ -168,6 +181,7 @@ class Database:
         except sqlite3.DatabaseError as error:
             self._record_failure(error)
         waiters, self._waiters = self._waiters, []
+        self._shared = len(waiters) > 1 if waiters else self._shared
         for waiter in waiters:
             if not waiter.done():
                 waiter.set_result(None)
