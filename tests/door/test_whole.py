@@ -16,7 +16,7 @@ from tests.support.chat import last_input, role_of
 from tests.support.model_server import call
 from treadle.contracts.errors import BadInput, Unavailable
 from treadle.contracts.hooks import HookRequest
-from treadle.interfaces.cli.channels import channel_checks
+from treadle.interfaces.cli.doctor import channel_checks
 from treadle.interfaces.cli.home_service import home_service
 from treadle.owners.channels.door.codes import codes_in
 from treadle.platforms.local.settings import parse_settings
