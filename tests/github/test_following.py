@@ -193,6 +193,26 @@ async def test_a_reset_that_leaves_no_change_closes_the_pull_request(run, github
     assert (github.pull.state, github.merges, github.branches()) == ("closed", [], ["main"])
 
 
+async def test_a_push_just_before_an_empty_pull_request_is_closed_keeps_its_branch(run, github):
+    await run.open()
+    run.author.idle, pushed = True, []
+    # The first read is the proposal's, and the second that of the job which closes it.
+    github.before["pulls/get"] += [lambda: None, lambda: pushed.append(github.push({"late": ""}))]
+    await run.command(ops.RESET_RUN)
+    assert github.pull.state == "closed" and [github.head(github.pull.branch)] == pushed
+
+
+async def test_the_gate_names_the_branch_that_would_be_merged_into(run, github):
+    def retarget():
+        github.push({"other": ""}, "other", onto="main")
+        github.pull.base = "other"
+
+    run.author.meanwhile = [lambda: None, retarget]
+    await run.open()
+    await run.command(ops.FOLLOW_UP, task="a", text="More.")
+    assert "into main?" in run.gate.text and "its base to be main" in run.stream.waits_for
+
+
 @pytest.mark.parametrize("tier", ["read_only", "standard", "elevated"])
 async def test_a_workflow_file_is_pushed_only_at_the_elevated_tier(run, github, tier):
     run.settings(max_token_tier="elevated")

@@ -17,6 +17,7 @@ from treadle.contracts import operations as ops
 from treadle.contracts.errors import BadInput, Unauthenticated
 from treadle.contracts.forge import GitHubSettings, ProjectGitHub
 from treadle.contracts.hooks import HookRequest
+from treadle.contracts.projects import UPDATE_PROJECT
 from treadle.owners.orchestrator.pulls.watching import WATCHED, Watch
 from treadle.platforms.github import api
 from treadle.platforms.github.webhooks import hint_in
@@ -68,6 +69,11 @@ async def test_a_webhook_is_only_a_hint_and_a_review_needs_a_role_here(rig):
     assert view.gates == [gate] and view.workstreams["default"].pull_request.approvers == ("admin",)
 
     github.review("maria", "APPROVED")
+    await rig.call(rig.admin, UPDATE_PROJECT, rig.id, archived=True)
+    await deliver(rig, "pull_request_review", **about)
+    assert (await rig.at_rest(run)).gates == [gate]
+
+    await rig.call(rig.admin, UPDATE_PROJECT, rig.id, archived=False)
     await deliver(rig, "check_run", action="completed", check_run={"head_sha": github.pull.head})
     assert (await rig.at_rest(run)).status == "succeeded"
 
