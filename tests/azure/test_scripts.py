@@ -33,7 +33,8 @@ async def main():
     for part in "agent", "owners", "interfaces.console", "interfaces.gateway", "interfaces.mcp":
         top = importlib.import_module(f"treadle.{part}")
         for module in pkgutil.walk_packages(top.__path__, f"{top.__name__}."):
-            importlib.import_module(module.name)
+            if ".harnesses." not in module.name:  # they run in a sandbox, whose image has the SDKs
+                importlib.import_module(module.name)
     from importlib.metadata import version
     found |= {"version": version("treadle"), "from": top.__file__, "bytecode": top.__cached__}
     print(json.dumps(found), flush=True)
