@@ -92,10 +92,13 @@ def finish_turn(decision: Decision, report: TurnFinished) -> None:
     involved = special or task.id in index.parts or task.id in index.children
     if involved and sessions.turns.finish(decision, task.id, outcome):
         return
+    given = isinstance(outcome, Called) and _was_given(decision, task, outcome.tool)
     match outcome:
-        case Called() if outcome.tool == PROPOSE_MEMORY and _may_propose(decision, task):
+        case Called() if given and outcome.tool == PROPOSE_MEMORY:
             _pass_on_memory(decision, task, outcome)
-        case Completed() | Called() if task.id in decision.plan.duties:
+        case Called() if given:
+            goals.duties.finish_turn(decision, task, outcome)
+        case Completed() if task.id in decision.plan.duties:
             goals.duties.finish_turn(decision, task, outcome)
         case Called():
             fail(decision, task, Failed(f"It called {outcome.tool}, which it was not given."))
@@ -242,10 +245,10 @@ def _continue(decision: Decision, task: TaskState) -> None:
     dispatch.request_turn(decision, task, text)
 
 
-def _may_propose(decision: Decision, task: TaskState) -> bool:
+def _was_given(decision: Decision, task: TaskState, tool: str) -> bool:
     """A report from a remote sandbox can name any tool."""
     agent = dispatch.agent_spec(decision.state, task)
-    return bool(agent and any(tool.name == PROPOSE_MEMORY for tool in agent.relayed))
+    return bool(agent and any(it.name == tool for it in agent.relayed))
 
 
 def _pass_on_memory(decision: Decision, task: TaskState, call: Called) -> None:
