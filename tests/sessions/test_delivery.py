@@ -100,9 +100,9 @@ async def test_what_a_step_writes_does_not_grow_with_the_run(parts):
     store, sizes = parts.journal._store, []
     commit = store.commit
 
-    async def measured(partition, writes):
+    async def measured(partition, writes, send=()):
         sizes.append(len(repr(writes)))
-        return await commit(partition, writes)
+        return await commit(partition, writes, send)
 
     store.commit = measured
     for number in range(2_000):

@@ -9,7 +9,7 @@ from treadle.contracts.errors import Conflict, Unauthenticated
 from treadle.contracts.identity import SCOPES, USUAL_SCOPES, CreateToken, Loan, PrincipalView
 from treadle.contracts.secrets import Purpose, Redeemed
 from treadle.contracts.settings import ServerSettings
-from treadle.contracts.store import Route, Secrets, Store
+from treadle.contracts.store import Secrets, Store
 from treadle.owners.identity.credentials import Credentials
 from treadle.owners.identity.documents import Bounded
 from treadle.owners.identity.keys import SigningKeys
@@ -49,7 +49,6 @@ class Identity:
         self.sessions = Sessions(principals, credentials, clock)
         parts = principals, self.tokens, self.keys, self._vault
         self.operations: list[Binding] = [binding for part in parts for binding in part.operations]
-        self.routes: list[Route] = []
 
     @cached_property
     def grants(self) -> "Grants":

@@ -5,7 +5,7 @@ from functools import partial
 
 from treadle.contracts.projects import People
 from treadle.contracts.secrets import Purpose
-from treadle.contracts.store import Route, Store
+from treadle.contracts.store import Store
 from treadle.owners.projects.configuration import Configurations, Platform
 from treadle.owners.projects.members import Members
 from treadle.owners.projects.roles import Roles
@@ -29,7 +29,6 @@ class Projects:
         parts = Tenants(store, roles, self._shrank), Members(store, roles, self._shrank)
         self.operations = [it for part in (*parts, configurations) for it in part.operations]
         self.sites = platform.sites
-        self.routes: list[Route] = []
         self.terms, self.limits = configurations.terms, configurations.limits
         self.locate = configurations.locate
         self.may_run, self.may_approve = roles.may_run, roles.may_approve

@@ -1,7 +1,8 @@
 """A goal's rules, which hook into a run's. Each module loads at first use: a graph needs none."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from treadle.owners.orchestrator.lazy import modules_of
 
 if TYPE_CHECKING:
     from treadle.owners.orchestrator.goals import checks as checks
@@ -11,8 +12,4 @@ if TYPE_CHECKING:
     from treadle.owners.orchestrator.goals import publishing as publishing
     from treadle.owners.orchestrator.goals import reading as reading
 else:
-
-    def __getattr__(name):
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return import_module(f"{__name__}.{name}")
+    __getattr__ = modules_of(__name__)

@@ -1,7 +1,8 @@
 """Landing by pull request. Each module loads at first use: a local merge needs none."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from treadle.owners.orchestrator.lazy import modules_of
 
 if TYPE_CHECKING:
     from treadle.owners.orchestrator.pulls import admission as admission
@@ -9,8 +10,4 @@ if TYPE_CHECKING:
     from treadle.owners.orchestrator.pulls import rules as rules
     from treadle.owners.orchestrator.pulls import texts as texts
 else:
-
-    def __getattr__(name):
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return import_module(f"{__name__}.{name}")
+    __getattr__ = modules_of(__name__)

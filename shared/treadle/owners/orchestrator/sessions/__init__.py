@@ -3,8 +3,9 @@
 Each module but `documents` loads at first use: a run that does none of this needs none.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from treadle.owners.orchestrator.lazy import modules_of
 
 if TYPE_CHECKING:
     from treadle.owners.orchestrator.sessions import children as children
@@ -14,8 +15,4 @@ if TYPE_CHECKING:
     from treadle.owners.orchestrator.sessions import steering as steering
     from treadle.owners.orchestrator.sessions import turns as turns
 else:
-
-    def __getattr__(name):
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return import_module(f"{__name__}.{name}")
+    __getattr__ = modules_of(__name__)

@@ -1,6 +1,5 @@
 """The operations on sessions."""
 
-import os
 from collections.abc import Awaitable, Callable
 
 from treadle.contracts import sessions as ops
@@ -83,18 +82,24 @@ class SessionOperations:
         *arguments: object,
         instructs: bool = False,
     ) -> str:
-        """What the rule has made. It is stored, so that a repeated request is told the same."""
-        by, mark = _person(caller), Mark(f"made:{caller.request_id or os.urandom(8).hex()}")
+        """What the rule has made. It is stored for a request that may be repeated."""
+        by, mark = _person(caller), Mark(f"made:{caller.request_id}")
         if instructs:
             await self._to_instruct(request.run_id, caller)
 
+        made = ""
+
         def apply(decision: Decision) -> None:
-            if made := rule(decision, by, request.session, *arguments):
-                decision.put(mark, value=str(made))
+            nonlocal made
+            made = str(rule(decision, by, request.session, *arguments) or "")
+            if made and caller.request_id:
+                decision.put(mark, value=made)
             if instructs and not may_approve(caller):
                 commands.hold_merges(decision, by)
 
         await self._runs.decide(request.run_id, apply, caller.request_id)
+        if not caller.request_id:
+            return made
         stored = await self._runs.read(request.run_id, lambda it: it.sessions.marks.get(mark.id))
         return stored.value if stored else ""
 

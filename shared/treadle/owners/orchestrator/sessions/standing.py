@@ -8,6 +8,7 @@ from treadle.contracts.api import Caller
 from treadle.contracts.errors import NotFound
 from treadle.contracts.journal import PREVIEW_BYTES
 from treadle.contracts.messages import TurnFinished
+from treadle.contracts.paging import page
 from treadle.contracts.records import changed
 from treadle.contracts.store import Delete, Put, Store
 from treadle.contracts.text import clip
@@ -40,12 +41,9 @@ class StandingApprovals:
         await self._store.commit(_partition(project), [Put(id, approval)])
 
     async def page(self, _: Caller, request: ops.ListApprovals) -> ops.ApprovalPage:
-        partition, limit = _partition(request.project_id), request.limit
-        found = await self._store.scan(
-            partition, "", ops.Approval, after=request.cursor, limit=limit + 1
-        )
-        cursor = found[:limit][-1].id if found else request.cursor
-        return ops.ApprovalPage([it.value for it in found[:limit]], cursor, len(found) > limit)
+        partition = _partition(request.project_id)
+        found, cursor, more = await page(self._store, partition, "", ops.Approval, request)
+        return ops.ApprovalPage([it.value for it in found], cursor, more)
 
     async def revoke(self, _: Caller, request: ops.ApprovalRef) -> ops.Approval:
         partition, id = _partition(request.project_id), request.approval_id.strip()
