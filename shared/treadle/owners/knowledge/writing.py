@@ -10,7 +10,7 @@ import msgspec
 
 from treadle.contracts import knowledge as ops
 from treadle.contracts.api import Caller
-from treadle.contracts.errors import BadInput, Conflict, NotFound
+from treadle.contracts.errors import BadInput, Conflict, Forbidden, NotFound
 from treadle.contracts.knowledge import Action, Lesson, Revision
 from treadle.contracts.library import MemoryProposed, Shelf
 from treadle.contracts.records import changed
@@ -91,6 +91,8 @@ class Writer:
     async def configure(self, caller: Caller, request: ops.SetSettings) -> ops.SettingsView:
         from treadle.owners.knowledge.providers import require  # reads every package's name
 
+        if request.settings.auto_accept and not (caller.operator or "approve" in caller.scopes):
+            raise Forbidden('auto_accept accepts in your name, so it needs the scope "approve".')
         await asyncio.to_thread(require, request.settings.provider)
 
         async def decide(_: str, head: Head) -> Change[ops.SettingsView]:
