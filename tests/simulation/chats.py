@@ -115,6 +115,13 @@ class Chats:
     def is_quiet(self):
         return not self._undelivered
 
+    async def come_back(self):
+        """What was set aside for a turn that never began is given back at a later message."""
+        if any(day.held for day in self._days.values()):
+            self._world.reach("state: a hold had no turn")
+            await self._world.pause(900, 900)
+            await self._talk("hello again")
+
     async def _post(self, context, post):
         await self._world.point("before a command")
         self._world.require(post.what not in self._posted, "a command is not repeated", post)

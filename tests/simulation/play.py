@@ -89,6 +89,8 @@ class Stage:
         await self._until_quiet()
         world.calm()
         self.git.let_late_calls_land()
+        if self.chats:
+            await self.chats.come_back()
         await self._until_quiet()
         await Verdict(self).give()
         if self.chats:

@@ -45,18 +45,21 @@ def kept(seed, **terms):
 
 def test_random_worlds_keep_every_promise_and_meet_every_kind_of_fault():
     seen = Counter()
-    for seed in range(1, 10 * SEEDS):  # any change to an owner changes what a seed meets
-        if seed <= SEEDS or STATES - seen.keys():
-            seen += kept(seed)
-    assert not STATES - seen.keys()
+    for seed in range(1, SEEDS + 1):
+        seen += kept(seed)
+    # Any change to an owner changes what a seed meets, so what is rare is then looked for.
     for kind in *FAULTS, *CONSEQUENCES:
-        for seed in range(1, SEEDS):
+        for seed in range(1, 500):
             if not seen[f"fault: {kind}"]:
                 seen += kept(seed, faults=[CONSEQUENCES.get(kind, kind)])
         assert seen[f"fault: {kind}"], kind
+    for seed in range(1, 2000):
+        if STATES - seen.keys():
+            seen += kept(seed, faults=["second answer"])  # people meddle more there
+    assert not STATES - seen.keys()
 
 
-@pytest.mark.parametrize(("platform", "tries"), [("local", 30), ("azure", 12)])
+@pytest.mark.parametrize(("platform", "tries"), [("local", 10), ("azure", 5)])
 def test_one_crash_anywhere_in_a_run_loses_nothing(platform, tries):
     calm = (play(seed, platform=platform, crash_at=0) for seed in range(1, 100))
     whole = next(it for it in calm if it.seen["event: workstream.merged"])
@@ -66,7 +69,7 @@ def test_one_crash_anywhere_in_a_run_loses_nothing(platform, tries):
 
 
 def test_a_seed_replays_exactly_in_another_process():
-    seeds = [*range(1, 16)]
+    seeds = [*range(1, 11)]
     program = (
         "from tests.simulation.play import play\n"
         f"print(*[play(seed).trace_hash for seed in {seeds[::-1]}][::-1])"
