@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.cli import eventually, finish
+from treadle.interfaces.cli.panes import _saved
 
 
 @pytest.fixture
@@ -62,3 +63,9 @@ def test_without_tmux_the_run_goes_on_and_says_so(treadle):
     treadle.environ["PATH"] = str(folder)
     ran = treadle.run({"id": "work", "primary_agent": {"environment": {}}}, expect=0)
     assert "Install tmux. To follow an agent: treadle attach work" in ran.err
+
+
+def test_a_pane_gets_what_reaches_the_server_and_no_model_key(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    saved = _saved({"TREADLE_ALLOW_HTTP": "1", "OPENAI_API_KEY": "key"})
+    assert Path(saved).read_text() == "export TREADLE_ALLOW_HTTP=1\n"

@@ -175,3 +175,8 @@ def test_a_run_without_git_imports_nothing_heavy(treadle):
     heavy = {"pygit2", "rich", "opentelemetry", "aiohttp.web", "fastapi", "starlette", "azure"}
     heavy |= {"pydantic", "mcp", "treadle.interfaces.client"}
     assert "msgspec" in imported and not imported & heavy
+
+
+def test_a_refused_argument_is_named_as_the_api_names_it(treadle):
+    refused = treadle("answer", "0123456789ab-1", "", "--json", expect=2).json["error"]
+    assert [problem["path"] for problem in refused["problems"]] == ["text"]

@@ -73,6 +73,14 @@ async def test_an_error_says_what_is_wrong_and_never_holds_the_token(stub, reply
     assert TOKEN not in "".join(traceback.format_exception(raised.value)) + repr(client)
 
 
+async def test_a_read_is_never_said_to_have_been_carried_out(stub):
+    stub.replies = [{"status": 502, "text": "<html>"}]
+    async with Client(stub.url, TOKEN, retry_seconds=0, scopes=["read"]) as client:
+        with pytest.raises(errors.Unavailable) as raised:
+            await client.call(ops.GET_RUN, ops.RunRef("r"))
+    assert "502" in str(raised.value) and "carried out" not in str(raised.value)
+
+
 async def test_a_server_that_is_not_there():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

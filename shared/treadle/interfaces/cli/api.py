@@ -9,7 +9,7 @@ from typing import Any
 import click
 import msgspec
 
-from treadle.contracts.api import LOCAL_PROJECT, Caller
+from treadle.contracts.api import LOCAL_PROJECT
 from treadle.contracts.errors import BadInput
 from treadle.contracts.operations import RunOptions
 from treadle.contracts.text import did_you_mean
@@ -17,7 +17,7 @@ from treadle.graphs.files import read_text
 from treadle.interfaces.cli import assignments, options
 from treadle.interfaces.cli.assignments import Schema
 from treadle.interfaces.cli.connection import Connection, connected, is_remote, named_project
-from treadle.interfaces.cli.home_service import home_service
+from treadle.interfaces.cli.home_service import as_operator, home_service
 from treadle.interfaces.cli.output import show, show_json, tell
 from treadle.interfaces.cli.signals import until_signalled
 from treadle.interfaces.client import table
@@ -61,7 +61,7 @@ def api(
     if is_remote():
         connected(lambda connection: _on_server(connection, operation, fields))
     else:
-        raise click.exceptions.Exit(until_signalled(lambda: _as_operator(operation, fields)) or 0)
+        raise click.exceptions.Exit(until_signalled(lambda: _here(operation, fields)) or 0)
 
 
 async def _on_server(
@@ -72,7 +72,7 @@ async def _on_server(
     show_json(await connection.send(operation, table.request_of(operation, fields)))
 
 
-async def _as_operator(operation: AnyOperation, fields: dict[str, Any]) -> None:
+async def _here(operation: AnyOperation, fields: dict[str, Any]) -> None:
     if table.is_in_project(operation) and (project := named_project()):
         fields.setdefault("project_id", project)
     starts = issubclass(operation.input, RunOptions)
@@ -84,8 +84,8 @@ async def _as_operator(operation: AnyOperation, fields: dict[str, Any]) -> None:
     async with home_service() as local:
         if operation not in local.service.operations:
             raise BadInput(f"{operation.name} is not served on this machine. Set TREADLE_URL.")
-        caller = Caller(await local.service.identity.ensure_owner(), operator=True)
-        show_json(await local.service.call(caller, operation, request))
+        send = await as_operator(local)
+        show_json(await send(operation, request))
         if operation.accepts:
             tell("Driving the run until it ends or waits for a person.")
         while local.host.active_runs():  # to leave now would cut its commands short

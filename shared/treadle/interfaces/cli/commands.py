@@ -4,59 +4,46 @@ from importlib import import_module
 
 import click
 
-# Each command's module, which has a click command of the same name. Help keeps this order.
-COMMANDS = {
-    "demo": "demo",
-    "init": "preparing",
-    "check": "preparing",
-    "run": "starting",
-    "do": "starting",
-    "ask": "asking",
-    "chat": "chat",
-    "schedule": "schedules",
-    "resume": "starting",
-    "retry": "starting",
-    "runs": "reading",
-    "status": "reading",
-    "events": "reading",
-    "diff": "reading",
-    "transcript": "reading",
-    "attach": "attaching",
-    "shell": "shell",
-    "sessions": "steering",
-    "messages": "steering",
-    "usage": "steering",
-    "goal": "asking",
-    "export": "asking",
-    "preview": "asking",
-    "download": "asking",
-    "approve": "deciding",
-    "reject": "deciding",
-    "answer": "deciding",
-    "edit": "asking",
-    "grant": "steering",
-    "approvals": "steering",
-    "steer": "steering",
-    "send": "steering",
-    "spawn": "steering",
-    "detach": "steering",
-    "archive": "steering",
-    "cancel": "deciding",
-    "reset": "deciding",
-    "channels": "channels",
-    "memory": "memory",
-    "skills": "library",
-    "agents": "library",
-    "clean": "cleaning",
-    "delete": "cleaning",
-    "backup": "backups",
-    "restore": "backups",
-    "doctor": "doctor",
-    "api": "api",
-    "mcp": "mcp",
-    "serve": "serving",
-    "token": "serving",
+# Each command's module, which has a click command of the same name. Help describes the first
+# group, and only names the others.
+GROUPS = {
+    "Start here": {
+        "demo": "demo",
+        "init": "preparing",
+        "do": "starting",
+        "ask": "asking",
+        "run": "starting",
+        "status": "reading",
+        "approve": "deciding",
+        "resume": "starting",
+        "chat": "chat",
+        "serve": "serving",
+        "doctor": "doctor",
+    },
+    "Runs": {"check": "preparing", "retry": "starting", "cancel": "deciding", "reset": "deciding"},
+    "Reading": {
+        **dict.fromkeys(("runs", "diff", "events", "transcript"), "reading"),
+        **dict.fromkeys(("usage", "sessions", "messages"), "listing"),
+    },
+    "Gates": {
+        **dict.fromkeys(("reject", "answer"), "deciding"),
+        **dict.fromkeys(("grant", "approvals"), "granting"),
+    },
+    "Goals": dict.fromkeys(("goal", "edit", "export", "preview", "download"), "asking"),
+    "Steering": {
+        "attach": "attaching",
+        "shell": "shell",
+        **dict.fromkeys(("steer", "send", "spawn", "detach", "archive"), "steering"),
+    },
+    "Projects": {"memory": "memory", "skills": "library", "agents": "library"},
+    "Assistant": {"schedule": "schedules", "channels": "channels"},
+    "Storage": {
+        **dict.fromkeys(("clean", "delete"), "cleaning"),
+        **dict.fromkeys(("backup", "restore"), "backups"),
+    },
+    "Programs": {"token": "serving", "api": "api", "mcp": "mcp"},
 }
+COMMANDS = {name: module for group in GROUPS.values() for name, module in group.items()}
 
 
 class Commands(click.Group):
@@ -72,6 +59,16 @@ class Commands(click.Group):
             import_module(f"{__package__}.{COMMANDS[cmd_name]}"), cmd_name
         )
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        (first, names), *others = GROUPS.items()
+        described = ((name, self.get_command(ctx, name)) for name in names)
+        with formatter.section(first):
+            formatter.write_dl([(name, it.get_short_help_str(100)) for name, it in described if it])
+        with formatter.section("More"):
+            formatter.write_dl([(title, ", ".join(group)) for title, group in others])
+        formatter.write_paragraph()
+        formatter.write_text("To see what one does, and its flags: treadle COMMAND --help")
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

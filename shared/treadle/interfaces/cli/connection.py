@@ -44,7 +44,9 @@ class Connection(ABC):
         except UnicodeError:
             raise BadInput("An argument is not valid UTF-8 text.") from None
         except msgspec.ValidationError as error:
-            raise BadInput(f"Bad argument: {error}".replace("`$.", "`")) from None
+            from treadle.interfaces.hints import explained  # kept out of start-up
+
+            raise explained(error, operation.input) from None
         return await self.send(operation, request)
 
     async def runs(self) -> AsyncIterator[RunSummary]:

@@ -17,7 +17,7 @@ CANCEL_SECONDS = 30
 @options.gate
 @options.connecting
 def approve(gate: str, as_json: bool) -> None:
-    """Approve what a gate shows: a merge, a larger budget, or a goal's proposal."""
+    """Approve what a gate shows, such as a merge or a goal's plan."""
     connected(lambda c: _record(c, ops.APPROVE_GATE, "Approved.", as_json, gate_id=gate))
 
 

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
 import click
 import uvloop
@@ -15,11 +16,13 @@ from treadle.bootstrap.local import local_admission, local_engine, local_git
 from treadle.contracts.errors import BadInput, TreadleError
 from treadle.contracts.forge import GitHubSettings
 from treadle.contracts.models import ModelRequest, Speaker, UserText
+from treadle.contracts.pairing import CHECK_CHANNEL
 from treadle.contracts.records import View
 from treadle.contracts.settings import RepositorySettings
 from treadle.interfaces.cli import options
-from treadle.interfaces.cli.channels import channel_checks
 from treadle.interfaces.cli.connection import is_remote, named_project
+from treadle.interfaces.cli.home_service import as_operator, home_service
+from treadle.interfaces.cli.in_project import asking
 from treadle.interfaces.cli.output import show, show_json
 from treadle.platforms.local.settings import home_folder, load_settings, operator_file
 
@@ -121,6 +124,18 @@ async def _repository() -> str:
     return f"{facts.path}, " + (
         f"checked by: {check}" if check else "with no check; try: treadle init"
     )
+
+
+def channel_checks() -> dict[str, Callable[[], Awaitable[str]]]:
+    names = load_settings(os.environ).channels
+    return {f"channel {name}": partial(_channel, name) for name in names}
+
+
+async def _channel(name: str) -> str:
+    async with home_service() as local:
+        view = await asking(await as_operator(local))(CHECK_CHANNEL, channel=name)
+    state = view.webhook_url or view.state.replace("stopped", "start it: treadle serve")
+    return f"{view.kind} knows the bot {view.bot}; {state}"
 
 
 def _github_check() -> dict[str, Callable[[], Awaitable[str]]]:

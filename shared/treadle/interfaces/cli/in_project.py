@@ -1,4 +1,4 @@
-"""Commands about a project, and not about a run: on a server, or on this machine's state."""
+"""Commands that are not about a run: on a server, or on this machine's state."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 import click
 
-from treadle.contracts.api import LOCAL_PROJECT, Caller, In, Operation, Out
+from treadle.contracts.api import LOCAL_PROJECT, In, Operation, Out
 from treadle.interfaces.cli.connection import Connection, connected, is_remote, named_project
-from treadle.interfaces.cli.home_service import home_service
+from treadle.interfaces.cli.home_service import as_operator, home_service
 from treadle.interfaces.cli.signals import until_signalled
-from treadle.interfaces.client.table import Call, request_of
+from treadle.interfaces.client.table import AnyOperation, Call, request_of
+
+Ask = Callable[..., Awaitable[Any]]  # an operation, and its fields
 
 
 class Project(NamedTuple):
@@ -18,26 +20,43 @@ class Project(NamedTuple):
     send: Call
 
     async def call(self, operation: Operation[In, Out], /, **fields: Any) -> Out:
-        request = request_of(operation, {"project_id": self.id} | fields)
-        answer: Out = await self.send(operation, request)
+        answer: Out = await _ask(self.send, operation, **{"project_id": self.id} | fields)
         return answer
 
 
 def in_project(command: Callable[[Project], Awaitable[None]]) -> None:
-    async def on_server(connection: Connection) -> None:
-        await command(Project(await connection.project(), connection.send))
-
-    async def as_operator() -> None:
-        async with home_service() as local:
-            caller = Caller(await local.service.identity.ensure_owner(), operator=True)
-            await command(
-                Project(named_project() or LOCAL_PROJECT, partial(local.service.call, caller))
-            )
-
     if is_remote():
+
+        async def on_server(connection: Connection) -> None:
+            await command(Project(await connection.project(), connection.send))
+
         connected(on_server)
     else:
-        raise click.exceptions.Exit(until_signalled(as_operator) or 0)
+        _here(lambda send: command(Project(named_project() or LOCAL_PROJECT, send)))
+
+
+def in_no_project(command: Callable[[Ask], Awaitable[None]]) -> None:
+    """So that someone with several projects on a server need not choose one."""
+    if is_remote():
+        connected(lambda connection: command(asking(connection.send)))
+    else:
+        _here(lambda send: command(asking(send)))
+
+
+def asking(send: Call) -> Ask:
+    return partial(_ask, send)
+
+
+async def _ask(send: Call, operation: AnyOperation, /, **fields: Any) -> Any:
+    return await send(operation, request_of(operation, fields))
+
+
+def _here(command: Callable[[Call], Awaitable[None]]) -> None:
+    async def session() -> None:
+        async with home_service() as local:
+            await command(await as_operator(local))
+
+    raise click.exceptions.Exit(until_signalled(session) or 0)
 
 
 class _ListingByDefault(click.Group):

@@ -25,7 +25,7 @@ RETRY_SECONDS = 20  # an MCP client does not wait much longer
     metavar="NAMES",
     multiple=True,
     help="Offer more tools, with commas between: projects, goals, sessions, backlog, knowledge, "
-    "library, admin or all.",
+    "library, schedules, admin or all.",
 )
 @click.option("--allow-approve", is_flag=True, help="Let the client decide gates in your name.")
 @options.project

@@ -11,14 +11,13 @@ import click
 from treadle.contracts import knowledge as ops
 from treadle.contracts.api import LOCAL_PROJECT
 from treadle.contracts.errors import BadInput
-from treadle.contracts.knowledge import RecordPage, Revision
+from treadle.contracts.knowledge import Revision
 from treadle.interfaces.cli import options
 from treadle.interfaces.cli.connection import is_remote
-from treadle.interfaces.cli.in_project import Project, in_project, listing_by_default
+from treadle.interfaces.cli.in_project import Ask, Project, in_project, listing_by_default
 from treadle.interfaces.cli.output import show, show_json, tell
+from treadle.interfaces.cli.paging import whole
 from treadle.interfaces.client.table import AnyOperation
-
-Ask = Callable[..., Awaitable[Any]]  # an operation, and its fields but for the shelf's
 
 reason = click.option("--reason", "-m", help="For the record's history.")
 tags = click.option("--tag", "tags", multiple=True, help="Another word to find it by.")
@@ -95,14 +94,8 @@ def history(id: str, repo: str | None, as_json: bool) -> None:
     """Show every revision of a record."""
 
     async def command(ask: Ask) -> None:
-        page, revisions = RecordPage([], "", has_more=True), list[Revision]()
-        while page.has_more:
-            page = await ask(ops.GET_HISTORY, record_id=id, cursor=page.next_cursor)
-            revisions += page.records
-        if as_json:
-            show_json(RecordPage(revisions, page.next_cursor, has_more=False))
-        else:
-            show("\n\n".join(map(_described, revisions)))
+        page = await whole(ask, ops.GET_HISTORY, "records", record_id=id)
+        show_json(page) if as_json else show("\n\n".join(map(_described, page.records)))
 
     _on_shelf(repo, command)
 

@@ -5,11 +5,17 @@ from pathlib import Path
 
 import click
 
+
+def folded(_context: click.Context, _parameter: click.Parameter, id: str | None) -> str | None:
+    """For an id in which letter case does not count."""
+    return id and id.strip().lower()
+
+
 PATH = click.Path(path_type=Path, readable=False)  # whoever opens it says what is wrong
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, and never prompt.")
 run = click.argument("run", required=False)
-gate = click.argument("gate", callback=lambda _context, _parameter, id: id.strip().lower())
+gate = click.argument("gate", callback=folded)
 graph = click.argument("graph", type=PATH)
 repo = click.option(
     "--repo", metavar="DIR", help="The repository. Default: the one around this folder."

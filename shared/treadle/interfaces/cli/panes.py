@@ -18,7 +18,8 @@ DEFAULT_SESSION = "treadle"
 _ANSWER_SECONDS = 10
 # A tmux server has the variables of whoever started it, and those may name another home or server.
 _PASSED = re.compile(
-    r"(?i)TREADLE_(HOME|URL|TOKEN|PROJECT)|HOME|XDG_\w+|PYTHONPATH|SSL_CERT_\w+|\w+_PROXY"
+    r"(?i)TREADLE_(HOME|URL|TOKEN|PROJECT|ALLOW_HTTP)"
+    r"|HOME|XDG_\w+|PYTHONPATH|SSL_CERT_\w+|\w+_PROXY"
 )
 _START = 'unset TREADLE_HOME TREADLE_URL TREADLE_PROJECT XDG_DATA_HOME; . "$0"; rm -f "$0"; '
 _KEEP = 'tmux set-option -w -t "$TMUX_PANE" remain-on-exit on; '

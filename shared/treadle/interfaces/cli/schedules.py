@@ -17,10 +17,16 @@ from treadle.contracts.errors import BadInput, NotFound
 from treadle.contracts.schedules import FiringView, SchedulePage, ScheduleRef, ScheduleView
 from treadle.graphs.loading import parse_graph, read_graph_text
 from treadle.interfaces.cli import options
-from treadle.interfaces.cli.connection import connected, is_remote, named_project
-from treadle.interfaces.cli.in_project import Project, in_project, listing_by_default
+from treadle.interfaces.cli.connection import is_remote, named_project
+from treadle.interfaces.cli.in_project import (
+    Ask,
+    asking,
+    in_no_project,
+    in_project,
+    listing_by_default,
+)
 from treadle.interfaces.cli.output import show, show_json, tell
-from treadle.interfaces.client.table import request_of
+from treadle.interfaces.cli.paging import whole
 from treadle.platforms.local.settings import home_folder, load_settings
 
 
@@ -58,14 +64,15 @@ def add(graph: Path | None, skip_missed: bool, as_json: bool, **fields: Any) -> 
     fields["if_missed"] = "skip" if skip_missed else "fire_once"
     starts_runs = bool(graph or fields["goal"])
 
-    async def command(project: Project) -> None:
-        fields["project_id"] = project.id or None
-        if project.id == LOCAL_PROJECT and not is_remote():
+    async def command(ask: Ask, project: str | None) -> None:
+        if project == LOCAL_PROJECT and not is_remote():
             fields["repo"] = await _repository(fields["repo"], needed=starts_runs)
-        made = await project.send(ops.CREATE_SCHEDULE, request_of(ops.CREATE_SCHEDULE, fields))
-        _show(made, as_json)
+        _show(await ask(ops.CREATE_SCHEDULE, project_id=project, **fields), as_json)
 
-    (in_project if starts_runs or named_project() else _in_no_project)(command)
+    if starts_runs or named_project() or not is_remote():
+        in_project(lambda project: command(asking(project.send), project.id))
+    else:
+        in_no_project(lambda ask: command(ask, None))
 
 
 @schedule.command("list")
@@ -74,8 +81,8 @@ def add(graph: Path | None, skip_missed: bool, as_json: bool, **fields: Any) -> 
 def list_schedules(everyone: bool, as_json: bool) -> None:
     """List your schedules."""
 
-    async def command(project: Project) -> None:
-        found = await _all(project, everyone)
+    async def command(ask: Ask) -> None:
+        found = (await whole(ask, ops.LIST_SCHEDULES, "schedules", everyone=everyone)).schedules
         if as_json:
             show_json(SchedulePage(found, "", has_more=False))
         elif found:
@@ -84,31 +91,31 @@ def list_schedules(everyone: bool, as_json: bool) -> None:
             tell('There are none. Add one with: treadle schedule add --at "in 1h" "PROMPT"')
         _warn_if_unattended(found)
 
-    _in_no_project(command)
+    in_no_project(command)
 
 
-def _on_one(name: str, summary: str, act: Callable[[Project, str, bool], Awaitable[None]]) -> None:
+def _on_one(name: str, summary: str, act: Callable[[Ask, str, bool], Awaitable[None]]) -> None:
     @schedule.command(name, help=f"{summary} The start of its id is enough.")
     @click.argument("id")
     @options.connecting
     def command(id: str, as_json: bool) -> None:
-        async def found(project: Project) -> None:
-            await act(project, await _find(project, id), as_json)
+        async def found(ask: Ask) -> None:
+            await act(ask, await _find(ask, id), as_json)
 
-        _in_no_project(found)
+        in_no_project(found)
 
 
 def _showing(
     operation: Operation[ScheduleRef, ScheduleView],
-) -> Callable[[Project, str, bool], Awaitable[None]]:
-    async def act(project: Project, id: str, as_json: bool) -> None:
-        _show(await project.send(operation, ScheduleRef(id)), as_json)
+) -> Callable[[Ask, str, bool], Awaitable[None]]:
+    async def act(ask: Ask, id: str, as_json: bool) -> None:
+        _show(await ask(operation, schedule_id=id), as_json)
 
     return act
 
 
-async def _delete(project: Project, id: str, as_json: bool) -> None:
-    answer = await project.send(ops.DELETE_SCHEDULE, ScheduleRef(id))
+async def _delete(ask: Ask, id: str, as_json: bool) -> None:
+    answer = await ask(ops.DELETE_SCHEDULE, schedule_id=id)
     show_json(answer) if as_json else show(f"Deleted {id}.")
 
 
@@ -119,34 +126,18 @@ _on_one("fire", "Fire a schedule once, now.", _showing(ops.FIRE_SCHEDULE))
 _on_one("delete", "Delete a schedule.", _delete)
 
 
-def _in_no_project(command: Callable[[Project], Awaitable[None]]) -> None:
-    """So that someone with several projects on a server need not choose one."""
-    if is_remote():
-        connected(lambda connection: command(Project("", connection.send)))
-    else:
-        in_project(command)
-
-
-async def _all(project: Project, everyone: bool = False) -> list[ScheduleView]:
-    page, found = SchedulePage([], "", has_more=True), list[ScheduleView]()
-    while page.has_more:
-        asked = ops.ListSchedules(everyone, cursor=page.next_cursor)
-        page = await project.send(ops.LIST_SCHEDULES, asked)
-        found += page.schedules
-    return found
-
-
-async def _find(project: Project, prefix: str) -> str:
+async def _find(ask: Ask, prefix: str) -> str:
     start = prefix.strip().lower()
-    ids = [it.schedule_id for it in await _all(project) if it.schedule_id.startswith(start)]
+    own = (await whole(ask, ops.LIST_SCHEDULES, "schedules")).schedules
+    ids: list[str] = [it.schedule_id for it in own if it.schedule_id.startswith(start)]
     if len(ids) > 1:
         raise BadInput(f'Several schedules start with "{prefix}": {", ".join(ids)}.')
     if not start:
         raise NotFound("Name a schedule. See: treadle schedule list")
     if ids:
         return ids[0]
-    asked = request_of(ops.GET_SCHEDULE, {"schedule_id": start})  # an admin may name another's
-    return str((await project.send(ops.GET_SCHEDULE, asked)).schedule_id)
+    another = await ask(ops.GET_SCHEDULE, schedule_id=start)  # as an admin may name
+    return str(another.schedule_id)
 
 
 async def _repository(named: str | None, *, needed: bool) -> str | None:

@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
-from treadle.contracts.errors import Unauthenticated
+from treadle.contracts.deployment import CHECK_DEPLOYMENT
+from treadle.contracts.errors import Forbidden, NotFound, Unauthenticated, Unavailable
 from treadle.contracts.identity import WHO_AM_I, Nothing
 from treadle.contracts.projects import GET_CONFIGURATION, GET_PROJECT
-from treadle.interfaces.cli.deployment import check_services
 from treadle.interfaces.cli.remote import RemoteConnection
 from treadle.interfaces.client.asynchronous import Client
 
@@ -23,7 +23,7 @@ def server_checks(project: str | None) -> dict[str, Callable[[], Awaitable[str]]
         "server": _server,
         "token": _token,
         "project": partial(_project, project),
-        "services": check_services,
+        "services": _services,
     }
     return {name: partial(tried, check) for name, check in checks.items()}
 
@@ -45,3 +45,16 @@ async def _project(named: str | None, client: Client) -> str:
     project = await connection.call(GET_PROJECT, project_id=id)
     repository = (await connection.call(GET_CONFIGURATION, project_id=id)).configuration.repository
     return f"{project.name} ({id}), as {project.role}, in {repository or 'no repository'}"
+
+
+async def _services(client: Client) -> str:
+    try:
+        found = (await client.call(CHECK_DEPLOYMENT, Nothing())).dependencies
+    except NotFound:
+        return "none to try: this server keeps its state on its own machine"
+    except Forbidden:
+        return "not tried: that needs a platform admin's token, with the admin scope"
+    lines = [f"{it.name}: {'' if it.ok else 'FAILED. '}{it.detail}" for it in found]
+    if not all(it.ok for it in found):
+        raise Unavailable("\n".join(lines))
+    return "\n".join(lines)

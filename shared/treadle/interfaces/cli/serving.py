@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     help="Let projects work in this folder and under it. Can be repeated.",
 )
 def serve(host: str, port: int, repositories: tuple[str, ...]) -> None:
-    """Serve the API, and drive the runs that are started through it."""
+    """Serve the web console, the API and MCP, and drive their runs."""
     from treadle.interfaces.gateway.listener import listen
     from treadle.interfaces.gateway.server import Server
 

@@ -65,7 +65,8 @@ class Client:
                     return self._transport.decode(await response.read(), operation.output)
             except Passing as passing:
                 failure = passing
-            if isinstance(failure.error, Unavailable) and headers and not failure.unreached:
+            may_have_acted = not (operation.reads or failure.unreached)
+            if may_have_acted and isinstance(failure.error, Unavailable):
                 doubt = f"It may have been carried out. Its idempotency key is {key}."
                 failure.error = Unavailable(f"{failure.error} {doubt}")
             await patience.pause_or_raise(failure)
