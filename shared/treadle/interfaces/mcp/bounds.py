@@ -1,5 +1,7 @@
 """Keeps a result small enough for a model's context, and true to its schema."""
 
+from bisect import bisect_left
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -8,7 +10,12 @@ from treadle.contracts.text import clip
 
 MOST_RESULT_BYTES = 60_000
 MOST_RECORD_FIELDS = 30  # a mapping with more keys is no record, so some of them can go
-LEAST_TEXT_BYTES = 400
+_ROOM = MOST_RESULT_BYTES - 2_000
+# The bytes of a text and the entries of a list, ever fewer.
+BOUNDS = [
+    *((_ROOM >> halvings, _ROOM) for halvings in range(9)),
+    *((_ROOM >> 8, 512 >> halvings) for halvings in range(10)),
+]
 
 
 def fits(value: object) -> bool:
@@ -17,13 +24,9 @@ def fits(value: object) -> bool:
 
 def shortened(value: Any) -> Any:
     """Long texts lose their middles first, and then long lists do."""
-    text_bytes = entries = MOST_RESULT_BYTES - 2_000
-    while not fits(cut := _cut(value, text_bytes, entries)) and entries > 1:
-        if text_bytes > LEAST_TEXT_BYTES:
-            text_bytes //= 2
-        else:
-            entries = min(entries // 2, 512)
-    return cut
+    cut = cache(lambda bounds: _cut(value, *bounds))
+    first = bisect_left(BOUNDS, True, hi=len(BOUNDS) - 1, key=lambda bounds: fits(cut(bounds)))
+    return cut(BOUNDS[first])
 
 
 def _cut(value: Any, text_bytes: int, entries: int) -> Any:
