@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import msgspec
@@ -66,7 +66,7 @@ class WiredChat:
                 service, ports.blobs, self._pin, self._admit, engine.journal.follow, reader
             ),
         )
-        drafts = Drafts(records.notify)
+        drafts = Drafts(partial(records.notify, draft=True))
         self.drafting, self.put_file = drafts.drafting, put_file
         self.routes = [*assistant.routes, *Calls(assistant, self._tools).routes]
         longest_wait = ports.settings.server.max_stream_seconds

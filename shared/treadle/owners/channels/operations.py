@@ -59,25 +59,25 @@ class ChatOperations:
 
     async def follow(self, caller: Caller, request: chat.FollowChat) -> chat.ChatNews:
         id, began = conversation_named(caller.principal, request.conversation), time.monotonic()
-        mark = (
-            self._assistant.around.service.access_mark
-        )  # it moves if another host may have written
+        # It moves if another host may have written.
+        mark = self._assistant.around.service.access_mark
 
         def left() -> float:
             return began + min(request.seconds, self._longest_wait) - time.monotonic()
 
-        with self._records.watch(id) as changes:
-            first = mark()
+        with self._records.watch(id, drafts=request.mark is not None) as changes:
+            first = seen = mark()
             while True:
                 changes.clear()
-                seen, news = mark(), await self._news(id, int(request.cursor or 0))
+                news = await self._news(id, int(request.cursor or 0))
                 if news.messages or request.mark not in (None, news.mark) or left() <= 0:
                     break
                 while True:
                     with suppress(TimeoutError):
                         async with asyncio.timeout(min(left(), LOOK_SECONDS)):
                             await changes.wait()
-                    if changes.is_set() or left() <= 0 or mark() != seen:
+                    before, seen = seen, mark()
+                    if changes.is_set() or left() <= 0 or seen != before:
                         break
         if seen != first:  # they may have lost their access while they waited
             with suppress(Forbidden):  # their own messages stay theirs to read

@@ -21,7 +21,7 @@ class Records:
     def __init__(self, store: Store, agents: Agents, clock: Callable[[], float]) -> None:
         self.store, self.agents, self._clock = store, agents, clock
         self.allowances = Allowances(store, agents.settings.daily_usd)
-        self._watchers: dict[str, set[asyncio.Event]] = {}
+        self._watchers: dict[str, dict[asyncio.Event, bool]] = {}
 
     async def head(self, id: str) -> Head | None:
         stored = await self.store.get(id, "head", Head)
@@ -60,17 +60,18 @@ class Records:
         await self.decide(id, unless_done)
 
     @contextmanager
-    def watch(self, id: str) -> Iterator[asyncio.Event]:
+    def watch(self, id: str, *, drafts: bool) -> Iterator[asyncio.Event]:
         """An event that is set by what this process does to the conversation."""
-        watchers = self._watchers.setdefault(id, set())
-        watchers.add(event := asyncio.Event())
+        watchers = self._watchers.setdefault(id, {})
+        watchers[event := asyncio.Event()] = drafts
         try:
             yield event
         finally:
-            watchers.discard(event)
+            del watchers[event]
             if not watchers:
                 del self._watchers[id]
 
-    def notify(self, id: str) -> None:
-        for event in self._watchers.get(id, ()):
-            event.set()
+    def notify(self, id: str, *, draft: bool = False) -> None:
+        for event, wants_drafts in self._watchers.get(id, {}).items():
+            if wants_drafts or not draft:
+                event.set()
