@@ -9,6 +9,7 @@ import httpx
 
 from scripts.benchmarks.rig import instant_server
 from tests.support.queue import System
+from treadle.contracts.identity import SCOPES
 from treadle.interfaces.queue.envelope import read_events
 
 PATIENCE_SECONDS = 600
@@ -30,7 +31,8 @@ class Home:
         self._browser, self.owner = browser, server.owner
         self.by = {"HTTP": self.http, "MCP": self.mcp, "Queue": self.queue}
         self._system = system = System(server.home)
-        system.principal = self.owner.post("/principals", **system.registration)["id"]
+        registration = system.registration | {"assertion_scopes": list(SCOPES)}
+        system.principal = self.owner.post("/principals", **registration)["id"]
         path = f"/principals/{system.principal}"
         self.owner.call("PATCH", path, json={"platform_admin": True})
         system.audience = self.owner.put(f"{path}/reply-address", address=system.address)[

@@ -78,8 +78,10 @@ def fill(home):
     made["project"] = project = home.project()
     for n in range(home.size(30)):
         graph = graph_text({"id": "a", "description": "Answer."})
-        home.wait_for_end(home.http(ops.START_RUN, project_id=project, graph=graph)["run_id"])
+        last = home.http(ops.START_RUN, project_id=project, graph=graph)["run_id"]
         home.http(backlog.ADD_ITEM, project_id=project, title=f"Item {n}", text=TEXT)
+        if n % 10 == 9:  # a server takes only so many at once
+            home.wait_for_end(last)
     for n in range(home.size(100)):
         home.http(knowledge.ADD_RECORD, project_id=project, title=f"Fact {n}", text=f"{n}. {TEXT}")
     for _ in range(home.size(10)):
