@@ -266,6 +266,26 @@ async def test_a_reply_outlasts_its_request_and_its_sandbox_and_is_paid_for_once
         assert len(rig.model.requests) == 3
 
 
+async def test_a_lapsed_claim_that_is_answered_after_all_changes_nothing(tmp_path):
+    async with standing_in(tmp_path, claim_seconds=400) as rig:
+        asked, release = threading.Event(), threading.Event()
+        rig.model.respond = lambda _: (asked.set(), release.wait(60), say("Late. " * 50))[-1]
+        run = await rig.start(TASK)
+        box = await next_sandbox(rig)
+        late = asyncio.ensure_future(box.ask())
+        await until(asked.is_set)
+        held = await rig.ticket(run)
+        lapsed = {key: changed(it, until=time.time()) for key, it in held.ticket.charges.items()}
+        await held.change(lambda it: changed(it, charges=lapsed))
+        rig.model.respond = lambda _: say("First.")
+        assert (await box.ask()).reply.text == "First."
+        paid = (await rig.ticket(run)).ticket.charges
+
+        release.set()
+        assert (await late).reply.text == "First."
+        assert (await rig.ticket(run)).ticket.charges == paid
+
+
 async def test_authority_is_checked_before_each_command(tmp_path):
     async with standing_in(tmp_path) as rig:
         project, person = await rig.project(), await rig.call(CREATE_PRINCIPAL, "someone")

@@ -13,6 +13,7 @@ from treadle.contracts.budget import Spend, cost_usd, spend_of
 from treadle.contracts.callbacks import Progress, Question
 from treadle.contracts.errors import (
     Forbidden,
+    StaleWrite,
     StorageFailed,
     TreadleError,
     Unauthenticated,
@@ -153,7 +154,11 @@ class _Call:
         if reply.tokens is None or not reply.tokens.input:  # some servers count nothing
             written = reply.tokens and reply.tokens.output
             reply = changed(reply, tokens=Tokens(self._input, written or _tokens_in(reply)))
-        await self._held.shelf.put(self._name, msgspec.json.encode(reply))
+        try:
+            await self._held.shelf.put(self._name, msgspec.json.encode(reply), None)
+        except StaleWrite:  # this claim lapsed, and the reply of the next is the step's
+            if stored := await self._held.shelf.get(self._name):
+                reply = msgspec.json.decode(stored.value, type=Reply)
         return await self._settle(reply)
 
     async def _renew(self) -> None:
@@ -178,6 +183,8 @@ class _Call:
         return Charge(spend, time.time() + self._meter.claim_seconds)
 
     def _with(self, ticket: Ticket, charge: Charge) -> Ticket:
+        if (known := ticket.charges.get(self._key)) and known.tokens is not None:
+            return ticket  # what is paid stays paid, whatever a lapsed claim has to say
         return changed(ticket, charges=ticket.charges | {self._key: charge})
 
 
