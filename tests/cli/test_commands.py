@@ -180,3 +180,10 @@ def test_a_run_without_git_imports_nothing_heavy(treadle):
 def test_a_refused_argument_is_named_as_the_api_names_it(treadle):
     refused = treadle("answer", "0123456789ab-1", "", "--json", expect=2).json["error"]
     assert [problem["path"] for problem in refused["problems"]] == ["text"]
+
+
+def test_a_missing_transcript_says_why(treadle):
+    tasks = {"id": "first", "run": "false"}, {"id": "second", "run": ":", "dependencies": "first"}
+    treadle.run(*tasks, flags=("--out", treadle.folder / "out"), expect=1)
+    assert "blocked, and has not started" in treadle("transcript", "second", expect=2).err
+    assert 'Did you mean "first"' in treadle("transcript", "frist", expect=2).err

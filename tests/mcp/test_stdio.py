@@ -12,11 +12,12 @@ GRAPH = graph_text({"id": "a", "run": "echo a > a.txt"})
 
 
 async def test_it_drives_a_run_here_and_approves_only_with_the_flag(treadle):
-    async with over_stdio(treadle) as mcp:
+    async with over_stdio(treadle, "--toolsets", "knowledge") as mcp:
         run = (await use(mcp, "runs_start", graph=GRAPH))["run_id"]
         (gate,) = (await use(mcp, "runs_wait", run_id=run))["gates"]
         assert "gates_approve" not in await names(mcp)
         assert "forbidden" in await refusal(mcp, "gates_approve", gate_id=gate["id"])
+        assert "treadle api knowledge.accept" in await refusal(mcp, "knowledge_accept")
     assert treadle("status", "--json").gate == gate
     async with over_stdio(treadle, "--allow-approve", "--toolsets", "Projects") as mcp:
         await use(mcp, "gates_approve", gate_id=gate["id"])

@@ -5,7 +5,9 @@ import sys
 import click
 
 from treadle.contracts import operations as ops
-from treadle.contracts.text import one_line
+from treadle.contracts.errors import NotFound
+from treadle.contracts.runs import RunView
+from treadle.contracts.text import did_you_mean, one_line
 from treadle.contracts.turns import Answered, AnyStep, Compacted, Input, Ran, Received, Replied
 from treadle.interfaces.cli import options
 from treadle.interfaces.cli.connection import Connection, connected
@@ -102,12 +104,12 @@ def diff(run: str | None, as_json: bool) -> None:
 def transcript(session: str, run: str | None, as_json: bool) -> None:
     """Print an agent's whole conversation.
 
-    TASK is a task's id, or a session's name from the journal.
+    TASK is a task's id, or a name from `treadle sessions`.
     """
 
     async def command(connection: Connection) -> None:
         view = await connection.call(ops.GET_RUN, run_id=await connection.find(run))
-        name = f"{session}@{view.tasks[session].attempts}" if session in view.tasks else session
+        name = session if "@" in session else _latest_attempt(view, session)
         found = await connection.call(ops.GET_TRANSCRIPT, run_id=view.run_id, session=name)
         if as_json:
             show_json(found)
@@ -115,6 +117,14 @@ def transcript(session: str, run: str | None, as_json: bool) -> None:
             show("\n\n".join(filter(None, map(spoken, found.steps))))
 
     connected(command)
+
+
+def _latest_attempt(run: RunView, id: str) -> str:
+    if not (task := run.tasks.get(id)):
+        raise NotFound(f'Run {run.run_id} has no task "{id}".{did_you_mean(id, run.tasks)}')
+    if not task.attempts:
+        raise NotFound(f"{id} is {task.status}, and has not started. It has no transcript.")
+    return f"{id}@{task.attempts}"
 
 
 def spoken(step: AnyStep) -> str | None:

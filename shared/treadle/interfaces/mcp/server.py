@@ -61,12 +61,14 @@ class Tools:
     def _refusal(self, operation: AnyOperation) -> str | None:
         if operation.toolset not in self.toolsets:
             return f'It is in the tool set "{operation.toolset}", which your user can turn on.'
-        if operation.permission == "approve" and not self.may_approve:
-            return (
-                "You are not allowed to decide gates. Show your user the gate: they can decide it "
-                "with `treadle approve GATE`, `reject` or `answer`."
-            )
-        return None
+        if operation.permission != "approve" or self.may_approve:
+            return None
+        if not operation.name.startswith("gates."):
+            return f"That is your user's to decide. They can run: treadle api {operation.name}"
+        return (
+            "You are not allowed to decide gates. Show your user the gate: they can decide it "
+            "with `treadle approve GATE`, `reject` or `answer`."
+        )
 
     async def _list(self, *_: object) -> types.ListToolsResult:
         offered = [it for _, it in sorted(self._by_name().items()) if not self._refusal(it)]
