@@ -3,6 +3,7 @@
 from itertools import islice, pairwise
 
 import msgspec
+from hypothesis import example
 from hypothesis import strategies as st
 from yarl import URL
 
@@ -55,6 +56,7 @@ URLS = joined(
 
 
 @fuzz(150, start=st.sampled_from(("http://", "https://a.test", "")), rest=URLS)
+@example(start="http://", rest="xn--")
 def test_a_url_is_refused_or_has_a_target(start, rest):
     """It is only read. Nothing is looked up or fetched."""
     text = (start + rest).encode(errors="replace").decode()

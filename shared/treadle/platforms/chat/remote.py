@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import aiohttp
 from yarl import URL
@@ -38,13 +38,10 @@ async def secret(secrets: Secrets, setting: str, name: str) -> str:
 
 
 def checked_url(setting: str, text: str) -> URL:
-    try:
-        url = URL(text.strip())
-    except ValueError:
-        url = URL()
-    if url.scheme not in ("http", "https") or not url.host:
-        raise BadInput(f"{setting} must be a whole address that starts with https:// or http://.")
-    return url
+    with suppress(ValueError):
+        if (url := URL(text.strip())).scheme in ("http", "https") and url.host:
+            return url
+    raise BadInput(f"{setting} must be a whole address that starts with https:// or http://.")
 
 
 def proxy_for(url: URL) -> str | None:

@@ -35,7 +35,8 @@ class Unreachable(Unavailable):
 def parse(text: str, base: URL | None = None) -> tuple[URL, Target]:
     try:
         url = (base.join(URL(text)) if base else URL(text)).with_fragment(None)
-        if url.scheme in ("http", "https") and len(text) <= LONGEST_URL:
+        # Reading `host` decodes it, and raises for an "xn--" that is no international name.
+        if url.scheme in ("http", "https") and len(text) <= LONGEST_URL and url.host:
             if url.user is not None or url.password is not None:
                 raise BadInput("A URL with a user name or a password is not fetched.")
             return url, target_of(urlsplit(str(url)))
