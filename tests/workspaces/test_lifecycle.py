@@ -259,3 +259,15 @@ async def test_a_visitors_edits_reach_neither_a_later_turn_nor_another_task(benc
     write_files(root, {"a": "the visitor's"})
     commit_files(bench.repo, {"uv.lock": "new"})
     assert (await bench.prepare() / "a").read_text() == "1"
+
+
+async def test_a_visited_tree_is_no_spare_even_after_setup_has_run_again(bench):
+    bench.start({"uv.lock": ""}, setup="true")
+    root = await bench.prepare()
+    Path(bench.workspace.place.private, VISITED).touch()
+    await bench.run("touch ~/note")
+    commit_files(bench.repo, {"uv.lock": "new"})
+    await bench.prepare()
+    await bench.run("test ! -e ~/note")
+    await bench.release()
+    assert not root.exists()

@@ -13,6 +13,7 @@ from itertools import filterfalse
 import msgspec
 
 from treadle.contracts.errors import WorkFailed
+from treadle.contracts.workspaces import VISITED
 from treadle.platforms.local.workspaces import disk
 from treadle.platforms.local.workspaces.disk import MISSING, Stamp
 from treadle.platforms.local.workspaces.repository import lfs
@@ -113,7 +114,9 @@ class Tree:
         )
         if not keep_setup:
             contents.setup = Setup()
-            disk.remove(self.private)
+            # The visitor's shell may still be open, so the tree must never become a spare.
+            for name in disk.walk(self.private, lambda _: False).keys() - {VISITED.encode()}:
+                disk.remove(self.private + b"/" + name)
         self.delete(
             path
             for path, now in self.touched().items()
