@@ -53,12 +53,15 @@ def test_a_run_backed_up_in_a_command_goes_on_elsewhere_and_repeats_nothing(trea
     treadle.settings('copy_files = [".env"]')
     treadle.model.respond = by_step(
         call("write_file", path="a.txt", content="a\n"),
+        call("exec", command="cat .env; seq 9999"),  # so long that it is kept in a file
         call("exec", command="ln -s /etc/passwd link; echo x >> log; sleep 600"),
         say("Done."),
     )
     graph = treadle.graph({"id": "a", "description": "Work."}, setup="echo built > version.txt")
     live = treadle.start("run", graph)
     eventually(lambda: list(treadle.home.glob("workspaces/*/trees/*/work/log")))
+    (private,) = treadle.home.glob("workspaces/*/trees/*/private")
+    write_files(private, {"harness/events.jsonl": "It read canary0123456789abcdef."})
     whole, bare = tmp_path / "whole.tar.gz", tmp_path / "bare.tar.gz"
     assert treadle("backup", whole, "--json").json["unfinished_runs"] == 1
     back_up(treadle.home, bare, secrets=False)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from treadle.contracts.errors import BadInput
+from treadle.platforms.local.git.locks import flush
 
 
 @contextmanager
@@ -26,14 +27,6 @@ def whole_file(path: Path, *, replace: bool) -> Iterator[IO[bytes]]:
             os.replace(draft, path)
         finally:
             Path(draft).unlink(missing_ok=True)
-        flush_folder(path.parent)
+        flush(path.parent)
     except OSError as error:
         raise BadInput(f"Cannot write {path}: {error.strerror or error}.") from None
-
-
-def flush_folder(path: Path) -> None:
-    folder = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)

@@ -16,6 +16,10 @@ TREE = re.compile(r"workspaces/[^/]+/trees/[^/]+")
 DISPOSABLE = re.compile(
     r"workspaces/[^/]+/(checks|spares|trees/[^/]+/(?!(work|private|contents|tenancy)\Z)[^/]+)"
 )
+# Whole outputs and a harness's own files, in which no secret is hidden.
+UNREDACTED = re.compile(
+    r"(workspaces|conversations)/[^/]+/(trees/[^/]+/private|private/[^/]+)/(given|harness[^/]*)"
+)
 _AGENTS_FILE = re.compile(
     r"((workspaces|conversations)/[^/]+/(trees/[^/]+/(work|private)|private/[^/]+|workspace)"
     r"|projects/[^/]+/[^/]+/[^/]+)/"

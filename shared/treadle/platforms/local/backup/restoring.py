@@ -14,7 +14,7 @@ from treadle.contracts.errors import BadInput, Conflict
 from treadle.platforms.local.backup.layout import DATABASE, FOLDERS, Manifest
 from treadle.platforms.local.backup.saving import require_sound
 from treadle.platforms.local.backup.unpacking import Unpacker
-from treadle.platforms.local.whole_file import flush_folder
+from treadle.platforms.local.git.locks import flush, opened
 from treadle.platforms.local.workspaces import disk
 from treadle.platforms.local.workspaces.disk import Stamp
 from treadle.platforms.local.workspaces.repository.tree import Contents
@@ -60,15 +60,12 @@ def restore(path: Path, home: Path, relocate: Relocate, *, replace: bool) -> Res
 @contextmanager
 def _alone_in(home: Path) -> Iterator[None]:
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder = os.open(home, os.O_RDONLY)
-    try:
+    with opened(home) as folder:
         try:
             fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise Conflict(f"A server or a command is using {home}. Stop it first.") from None
         yield
-    finally:
-        os.close(folder)
 
 
 def _has_data(home: Path) -> bool:
@@ -103,5 +100,5 @@ def _swap(stage: Path, home: Path, keep: bool) -> Path | None:
         for name in names:
             if os.path.lexists(source / name):
                 os.rename(source / name, target / name)
-        flush_folder(home)
+        flush(home)
     return aside if keep else None

@@ -53,8 +53,10 @@ def back_up(
 
     def wanted(name: str) -> bool:
         top, _, rest = name.partition("/")
+        if not secrets and (top == "secrets" or layout.UNREDACTED.fullmatch(name)):
+            return False
         if top != "workspaces" or not rest:
-            return secrets or top != "secrets"
+            return True
         if layout.TREE.fullmatch(name):  # a spare has no tenant
             return (home / name / "tenancy").exists()
         return rest.partition("/")[0] in runs and not layout.DISPOSABLE.fullmatch(name)
