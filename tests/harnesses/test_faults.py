@@ -4,6 +4,7 @@ import json
 import os
 import zlib
 from functools import partial
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -13,6 +14,7 @@ from tests.harnesses.rig import COMPLETED, DONE
 from tests.support.harnesses import shell, small_agent, task_of
 from tests.support.model_server import call, overflow, say
 from treadle.agent.harnesses import saved
+from treadle.agent.harnesses.launch import socket_for
 from treadle.contracts.budget import Spend
 from treadle.contracts.errors import StorageFailed, Unavailable
 from treadle.contracts.records import changed
@@ -194,3 +196,14 @@ def test_saved_files_are_restored_only_inside_their_folder(tmp_path, name):
     packed = zlib.compress(msgspec.msgpack.encode({name.format(folder=tmp_path): b"x"}))
     assert not saved.unpack(packed, saved.fresh(str(tmp_path)))
     assert not (tmp_path / "escaped").exists()
+
+
+async def test_the_next_turn_deletes_the_socket_that_a_kill_left_and_no_other(rig, tmp_path):
+    async with socket_for(f"{rig.workspace.place.private}/harness") as socket:
+        left = Path(socket).parent
+    left.mkdir()
+    Path(socket).touch()
+    async with socket_for(f"{tmp_path}/another task") as other:
+        rig.use("small").script(DONE)
+        assert await rig.run() == COMPLETED
+        assert Path(other).parent.exists() and not left.exists()

@@ -1,12 +1,35 @@
 """A harness's program as the sandbox is to start it."""
 
+import asyncio
 import re
-from collections.abc import Mapping
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from hashlib import sha256
+from pathlib import Path
 
 from treadle.agent.harnesses import installation, saved
 from treadle.agent.harnesses.overseer import MCP_SERVER, Overseer
 from treadle.contracts.harnesses import DEFAULT_MODEL
 from treadle.contracts.workspaces import Program
+
+LONGEST_TEMP_PATH = 70
+
+
+@asynccontextmanager
+async def socket_for(state: str) -> AsyncIterator[str]:
+    """Not beside `state`, whose path may be too long for a socket. Only one turn has `state`."""
+    temp = tempfile.gettempdir() if len(tempfile.gettempdir()) < LONGEST_TEMP_PATH else "/tmp"
+    prefix = f"treadle-{sha256(bytes(Path(state))).hexdigest()[:12]}"
+
+    def clear_after_a_crash() -> None:
+        for folder in Path(temp).glob(f"{prefix}*"):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    await asyncio.to_thread(clear_after_a_crash)
+    with tempfile.TemporaryDirectory("", prefix, temp) as folder:
+        yield f"{folder}/s"
 
 
 def program_for(

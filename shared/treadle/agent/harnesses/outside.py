@@ -1,7 +1,6 @@
 """A turn by an outside harness: restore it, start it, prompt it, watch it, and save it."""
 
 import asyncio
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
@@ -12,7 +11,7 @@ from treadle.agent.context import tokens_in
 from treadle.agent.corrections import MOST_CORRECTIONS, flaw_in
 from treadle.agent.harnesses import installation, saved
 from treadle.agent.harnesses.driver import DriverModule
-from treadle.agent.harnesses.launch import program_for
+from treadle.agent.harnesses.launch import program_for, socket_for
 from treadle.agent.harnesses.native_tools import OWN
 from treadle.agent.harnesses.overseer import MCP_SERVER, Fault, Overseer
 from treadle.agent.harnesses.proxied import Proxied
@@ -42,7 +41,6 @@ from treadle.contracts.turns import (
 from treadle.contracts.workspaces import Workspace
 
 MOST_ID_LENGTH = 500
-LONGEST_TEMP_PATH = 80
 _drivers: dict[str, DriverModule] = {}
 
 
@@ -99,9 +97,7 @@ class OutsideAgent:
             _drivers[harness.protocol] = await asyncio.to_thread(import_module, name)
         protocol = _drivers[harness.protocol]
         async with AsyncExitStack() as stack:
-            # Not under the workspace, whose path may be too long for a socket.
-            under = None if len(tempfile.gettempdir()) < LONGEST_TEMP_PATH else "/tmp"
-            socket = stack.enter_context(tempfile.TemporaryDirectory("", "treadle-", under)) + "/s"
+            socket = await stack.enter_async_context(socket_for(state))
             await stack.enter_async_context(serving(overseer, socket))
             more = protocol.arguments(overseer)
             program = program_for(overseer, more, state, socket, self.environ)
