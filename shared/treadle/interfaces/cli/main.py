@@ -38,6 +38,8 @@ def main() -> None:
     except Exception:
         output.report(TreadleError(f"Internal error.\n{traceback.format_exc()}"))
         sys.exit(1)
+    finally:
+        gc.freeze()  # or Python takes every object apart, only to exit
 
 
 def _prepare_process() -> None:

@@ -88,7 +88,8 @@ class Journal:
             followers = tuple(dict.fromkeys((*ledger.followers, conversation)))
             if len(followers) > MOST_FOLLOWERS:
                 raise Conflict(f"{MOST_FOLLOWERS} conversations follow this run, the limit.")
-            put = Put("ledger", changed(ledger, followers=followers), stored and stored.etag)
+            etag = stored.etag if stored else None
+            put = Put("ledger", changed(ledger, followers=followers), etag)
             await self._store.commit(run, [put], [RunNews(conversation, run)])
 
         await until_committed(attempt)
