@@ -184,10 +184,9 @@ class Audit:
         if request.session in run.sessions[task]:
             return
         run.sessions[task].append(request.session)
-        for dependency in run.specs[task].dependencies if base else ():
-            if landed := run.landed[dependency]:
-                holds = any(self._git.contains(base, commit) for commit in landed)
-                self._require(holds, "a task starts from its dependencies' work", request.key)
+        if base and len(run.sessions[task]) == 1:  # a later attempt goes on from this one's work
+            missing = sorted(run.builds_on[task] - self._git.tree(base))
+            self._require(not missing, "a task starts from its dependencies' work", missing)
 
     def _check_entry(self, run, entry):
         data, require = entry.data, self._require
@@ -201,11 +200,13 @@ class Audit:
                 require(not waits, "no task starts before its dependencies", (entry.task, waits))
                 if run.plan.goal and entry.task not in run.plan.duties:
                     require({"outcome", "plan"} <= run.confirmed, "a goal's work is confirmed")
-            case "task.landed":
-                run.landed[entry.task].append(data["commit"])
+                tree, needed = self._git.tree, run.specs[entry.task].dependencies
+                landings = [it for id in needed if id in run.tasks for it in run.tasks[id].landings]
+                run.builds_on[entry.task] = {
+                    line for it in landings for line in tree(it.commit) - tree(it.base)
+                }
             case "task.reset":
                 run.discarded += run.sessions.pop(entry.task, ())
-                run.landed[entry.task].clear()
             case "decision.confirmed":
                 run.confirmed.add(data["kind"])
             case "gate.opened":

@@ -148,7 +148,8 @@ class Local:
 
     def close(self):
         for server in self._servers:
-            server.host.conversations._lock_file and server.host.conversations._lock_file.close()
+            if lock := server.host.conversations._lock_file:  # the dead closed nothing
+                lock.close()
             server.disk._turnstile.close()
         self.connection.close()
 

@@ -22,8 +22,8 @@ class Run:
         self.id, self.head, self.plan, self.stage = id, None, None, "outcome"
         self.specs, self.tasks, self.workstreams, self.gates = {}, {}, {}, {}
         self.entries, self.types = [], Counter()  # all that was sent to its journal
-        self.batches = {}
-        self.landed = defaultdict(list)  # commits, by task
+        self.batches = {}  # what each said, by name
+        self.builds_on = {}  # by task, the lines that its dependencies had landed at its start
         self.sessions = defaultdict(list)  # of each task's authors, since its last reset
         self.discarded = []  # sessions whose task was reset
         self.standing = set()  # the approvals since it was last given more work
