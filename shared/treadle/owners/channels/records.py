@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from inspect import isawaitable
-from typing import TypeVar, cast
+from typing import TypeVar, cast, overload
 
 from treadle.contracts.store import Put, Store, until_committed
 from treadle.owners.channels.agents import Agents
@@ -32,6 +32,10 @@ class Records:
         stored = await self.store.get(id, receipt_id(key), Receipt)
         return stored.value.number if stored else None
 
+    @overload
+    async def decide(self, id: str, rule: Callable[[Decision], Awaitable[T]]) -> T: ...
+    @overload
+    async def decide(self, id: str, rule: Callable[[Decision], T]) -> T: ...
     async def decide(self, id: str, rule: Callable[[Decision], Awaitable[T] | T]) -> T:
         """`rule` is called again if it loses a race, so all that it awaits can be repeated."""
 

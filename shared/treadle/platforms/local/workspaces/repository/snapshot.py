@@ -101,7 +101,7 @@ def _edits(
         tree.git.run(*arguments, paths=staged, index=file, stage=stage)
         with git_errors():
             index.read()
-        edits |= {it.path: Entry(it.mode, str(it.id)) for it in index}
+        edits |= {os.fspath(it.path): Entry(it.mode, str(it.id)) for it in index}
     disk.remove(stage)
     return edits
 
