@@ -51,6 +51,7 @@ class LocalEraser:
                 os.makedirs(layout.run(""), exist_ok=True)
                 with suppress(FileNotFoundError):
                     os.rename(layout.run(id), layout.run(folder))
+                    os.rename(layout.caches(layout.run(id)), f"{layout.run(folder)}/its-cache")
             self._delete(id, elsewhere)
             await self._database.flush()
             return await self._workspaces.release_run(folder, keep_workspaces=False)
