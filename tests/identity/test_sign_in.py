@@ -92,6 +92,15 @@ async def test_a_person_makes_a_token_and_signs_out(rig):
         await rig.identity.authenticate_session(cookie)
 
 
+async def test_what_a_session_set_up_outlasts_signing_out_but_not_a_revocation(rig):
+    browser = await rig.signed_in(person := await rig.person())
+    caller = await rig.caller(browser)
+    await rig.identity.sign_out(browser.cookies["__Host-treadle_session"])
+    assert await rig.identity.still_stands(caller.credential)
+    await rig.do(ops.UPDATE_PRINCIPAL, principal_id=person, revoke_credentials=True)
+    assert not await rig.identity.still_stands(caller.credential)
+
+
 async def test_a_session_expires(rig):
     browser = await rig.signed_in()
     rig.ahead = 12 * 3600 + 1

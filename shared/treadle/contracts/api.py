@@ -46,7 +46,7 @@ class Caller(Record, frozen=True):
     # it, so that a repeat after a crash makes nothing twice.
     request_id: str | None = None
     # Names the API token or the OAuth grant that it came by. What it sets up to act later ends
-    # with that. A browser's session has none: signing out ends nothing else.
+    # with that. For a browser it names the principal's epoch, so signing out ends nothing else.
     credential: str | None = None
 
 

@@ -128,6 +128,10 @@ class Gate(View, frozen=True):
     pull_request: str | None = None  # the address of the one that an approval merges
 
 
+def run_of(gate_id: str) -> str:
+    return gate_id.partition("-")[0]
+
+
 class TaskView(View, frozen=True):
     status: TaskStatus
     attempts: int

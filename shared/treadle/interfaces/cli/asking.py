@@ -12,6 +12,7 @@ import click
 from treadle.contracts import planning as ops
 from treadle.contracts.errors import BadInput, Conflict
 from treadle.contracts.operations import GET_RUN
+from treadle.contracts.runs import run_of
 from treadle.graphs.files import read_text
 from treadle.interfaces.cli import options
 from treadle.interfaces.cli.archiving import save_archive
@@ -87,7 +88,7 @@ def edit(gate: str, file: Path | None, as_json: bool) -> None:
             await connection.call(ops.EDIT_PROPOSAL, gate_id=gate, content=text, file=str(file))
         elif not await in_editor(connection, gate):
             return
-        await connection.settle(run := _run_of(gate))
+        await connection.settle(run := run_of(gate))
         view = await connection.call(GET_RUN, run_id=run)
         if as_json:
             show_json(view)
@@ -159,7 +160,7 @@ def download(run: str | None, to: Path | None, as_json: bool) -> None:
 
 async def in_editor(connection: Connection, gate: str) -> bool:
     """True if the person changed the proposal. An edit that is refused is kept in its file."""
-    draft = _draft_of(await connection.call(ops.GET_GOAL, run_id=_run_of(gate)))
+    draft = _draft_of(await connection.call(ops.GET_GOAL, run_id=run_of(gate)))
     with tempfile.NamedTemporaryFile(prefix="treadle-", suffix=".yaml", delete=False) as file:
         file.write(draft.encode())
     path = Path(file.name)
@@ -175,10 +176,6 @@ async def in_editor(connection: Connection, gate: str) -> bool:
         ) from None
     path.unlink()
     return edited
-
-
-def _run_of(gate: str) -> str:
-    return gate.partition("-")[0]
 
 
 def _read(path: Path) -> str:

@@ -14,7 +14,7 @@ from treadle.owners.identity.credentials import Credentials
 from treadle.owners.identity.documents import Bounded
 from treadle.owners.identity.keys import SigningKeys
 from treadle.owners.identity.principals import Principals, refuse_delegates, within_own_scopes
-from treadle.owners.identity.sessions import Sessions
+from treadle.owners.identity.sessions import EPOCH, Sessions
 from treadle.owners.identity.tokens import DAY, Tokens
 from treadle.owners.identity.vault import Vault
 
@@ -145,7 +145,12 @@ class Identity:
 
     async def still_stands(self, credential: str | None) -> bool:
         """Whether a Caller's `credential`, if it had one, is neither revoked nor expired."""
-        return not credential or bool(await self._credentials.live(*credential.split(":")))
+        if not credential:
+            return True
+        principal, kind, id = credential.split(":")
+        if kind == EPOCH:
+            return str((await self._principals.require(principal)).epoch) == id
+        return bool(await self._credentials.live(principal, kind, id))
 
     async def redeem(self, project: str, name: str, purpose: Purpose) -> Redeemed:
         """Raises NotFound, Forbidden for another purpose, or Unavailable if a refresh fails."""

@@ -11,6 +11,7 @@ from treadle.owners.identity.documents import Credential, Principal
 from treadle.owners.identity.principals import Principals
 
 SESSION_SECONDS = 12 * 3600
+EPOCH = "epoch"  # stands for all of a principal's credentials, until they are revoked together
 SPENT_LINK = (
     "This sign-in link has been used, has expired or is incomplete. Ask an administrator for a "
     "new one."
@@ -32,7 +33,9 @@ class Sessions:
 
     async def authenticate(self, cookie: str) -> Caller:
         if stored := await self._credentials.check(cookie, "session"):
-            return Caller(stored.value.principal, stored.value.scopes)
+            held = stored.value
+            standing = f"{held.principal}:{EPOCH}:{held.epoch}"
+            return Caller(held.principal, held.scopes, credential=standing)
         raise Unauthenticated("You are not signed in.")
 
     async def end(self, cookie: str) -> None:

@@ -14,7 +14,7 @@ from treadle.contracts.errors import Conflict, Forbidden, Unavailable
 from treadle.contracts.journal import Usage
 from treadle.contracts.messages import TurnFinished
 from treadle.contracts.operations import Accepted
-from treadle.contracts.runs import RunView
+from treadle.contracts.runs import RunView, run_of
 from treadle.contracts.selection import GET_SELECTION, Selection
 from treadle.contracts.store import Blobs, Route, Store
 from treadle.contracts.turns import NeedsApproval
@@ -36,7 +36,7 @@ from treadle.owners.orchestrator.in_project import InProject
 from treadle.owners.orchestrator.jobs import Jobs
 from treadle.owners.orchestrator.limits import Ceilings
 from treadle.owners.orchestrator.plan import Plan
-from treadle.owners.orchestrator.rules import checks, commands, dispatch, gates, tasks
+from treadle.owners.orchestrator.rules import checks, commands, dispatch, tasks
 from treadle.owners.orchestrator.runs import Runs
 from treadle.owners.orchestrator.state import RunState
 
@@ -209,7 +209,7 @@ class Orchestrator:
     async def decide_gate(
         self, rule: Callable[..., None], caller: Caller, gate: str, *text: str | None
     ) -> Accepted:
-        run = gates.run_of(gate)
+        run = run_of(gate)
         if caller.operator:
             return await self._command(run, rule, caller, gate, *text)
         if any(text):

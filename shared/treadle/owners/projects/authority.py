@@ -7,6 +7,7 @@ from treadle.contracts.api import Caller, Operation
 from treadle.contracts.errors import Conflict, Forbidden, NotFound, Unauthenticated
 from treadle.contracts.operations import CANCEL_RUN
 from treadle.contracts.projects import DEFAULT_TENANT, Person, Role
+from treadle.contracts.runs import run_of
 from treadle.contracts.text import clip
 from treadle.owners.projects.documents import is_id
 from treadle.owners.projects.roles import NEEDS, Roles, require
@@ -27,7 +28,7 @@ class Authority:
         if not (person := await self._roles.acting(caller)):
             raise Unauthenticated("This account is disabled. Ask a platform admin.")
         kind, id = _subject(request)
-        run = id if kind == "run" else id.partition("-")[0] if kind == "gate" else None
+        run = id if kind == "run" else run_of(id) if kind == "gate" else None
         if caller.turn and run != caller.turn.partition(":")[0]:
             if kind:
                 raise _missing(kind, id)

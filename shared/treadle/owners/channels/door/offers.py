@@ -11,7 +11,7 @@ from treadle.contracts.chat import Conversations, Delivery, Origin
 from treadle.contracts.errors import Conflict, NotFound, TreadleError
 from treadle.contracts.gate_text import gate_report
 from treadle.contracts.records import Record
-from treadle.contracts.runs import Gate
+from treadle.contracts.runs import Gate, run_of
 from treadle.contracts.store import Put, Store
 from treadle.contracts.text import inert
 from treadle.owners.channels.door.codes import digest
@@ -46,7 +46,7 @@ class Offers:
         project, gate = await self._find(asker, id)
         if not gate:
             return None
-        run = id.partition("-")[0]
+        run = run_of(id)
         link = f"{self._url}/console/runs/{run}"
         report = inert(gate_report(gate), keep="\n\t")
         if len(report) > LONGEST_GATE:
@@ -92,7 +92,7 @@ class Offers:
         await _tidy(channel, pressed)
 
     async def _find(self, caller: Caller, id: str) -> tuple[str, Gate | None]:
-        run = await self._service.call(caller, ops.GET_RUN, ops.RunRef(id.partition("-")[0]))
+        run = await self._service.call(caller, ops.GET_RUN, ops.RunRef(run_of(id)))
         return run.project_id, next((gate for gate in run.gates if gate.id == id), None)
 
 

@@ -9,10 +9,6 @@ from treadle.owners.orchestrator.decision import Decision
 from treadle.owners.orchestrator.documents import GateState
 
 
-def run_of(gate_id: str) -> str:
-    return gate_id.partition("-")[0]
-
-
 def open_gate(decision: Decision, kind: GateKind, text: str, **about: Any) -> None:
     number = decision.state.head.gate_count + 1
     gate = Gate(f"{decision.run}-{number}", kind, text, **about)

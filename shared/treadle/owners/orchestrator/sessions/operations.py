@@ -6,10 +6,11 @@ from treadle.contracts import sessions as ops
 from treadle.contracts.api import Binding, Caller
 from treadle.contracts.errors import Forbidden
 from treadle.contracts.operations import Accepted
+from treadle.contracts.runs import run_of
 from treadle.contracts.store import Store
 from treadle.owners.orchestrator.decision import Decision
 from treadle.owners.orchestrator.operations import may_approve
-from treadle.owners.orchestrator.rules import commands, gates
+from treadle.owners.orchestrator.rules import commands
 from treadle.owners.orchestrator.runs import Runs
 from treadle.owners.orchestrator.sessions import approvals, steering, tree
 from treadle.owners.orchestrator.sessions.documents import Mark
@@ -65,7 +66,7 @@ class SessionOperations:
         return await self._runs.read(request.run_id, lambda state: tree.page_of(state, request))
 
     async def grant(self, caller: Caller, request: ops.Grant) -> Accepted:
-        by, gate, run = _person(caller), request.gate_id, gates.run_of(request.gate_id)
+        by, gate, run = _person(caller), request.gate_id, run_of(request.gate_id)
         await self._to_instruct(run, caller)
         await self._runs.decide(
             run, lambda it: approvals.grant(it, by, gate, request.scope), caller.request_id
