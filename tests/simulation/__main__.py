@@ -3,6 +3,7 @@
 import argparse
 import gc
 import multiprocessing
+import re
 import sys
 import time
 from collections import Counter
@@ -17,24 +18,17 @@ PROGRESS_SECONDS = 10
 
 
 def seeds_of(text):
-    first, dash, last = text.replace(",", "").replace("_", "").partition("-")
-    seeds = range(int(first), int(last if dash else first) + 1)
-    if not seeds:
-        raise ValueError
-    return seeds
-
-
-def positive(text):
-    if int(text) < 1:
-        raise ValueError
-    return int(text)
+    found = re.fullmatch(r"(\d+)(?:-(\d+))?", text.replace(",", "").replace("_", ""))
+    if found and (seeds := range(int(found[1]), int(found[2] or found[1]) + 1)):
+        return seeds
+    raise argparse.ArgumentTypeError("give a number such as 42, or a rising range such as 1-1000")
 
 
 def parse(arguments):
     parser = argparse.ArgumentParser("scripts/simulate", description="See docs/simulation.md.")
     add = parser.add_argument
     add("seeds", type=seeds_of, nargs="?", default="1-1000", help="such as 42, or 1-100000")
-    add("-j", "--processes", type=positive, default=multiprocessing.cpu_count())
+    add("-j", "--processes", type=int, default=multiprocessing.cpu_count())
     add("--trace", action="store_true", help="print all that happens")
     add("--every-crash", action="store_true", help="crash once at each point, and no other fault")
     add("--crash-at", type=int, metavar="POINT", help="replay one of those")
