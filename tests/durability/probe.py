@@ -4,6 +4,7 @@ Connect to the Unix socket PROBE_SOCKET and send the seconds to skip. The answer
 """
 
 import asyncio
+import filecmp
 import gc
 import json
 import os
@@ -23,7 +24,8 @@ def answer(listener):
     while True:
         with listener.accept()[0] as asker:
             skipped += float(asker.recv(100))
-            re.purge()  # a bounded cache, which would take a long time to fill
+            re.purge()  # Python's own bounded caches, which take a long time to fill
+            filecmp.clear_cache()
             gc.collect()
             asker.sendall(json.dumps(census()).encode())
 

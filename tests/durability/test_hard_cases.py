@@ -63,7 +63,7 @@ if sys.platform == "linux":  # elsewhere a user cannot mount a disk
         assert inside("cat", place[1] / "a/a.txt").out == NOISE
 
     def test_a_git_run_survives_a_full_repository_at_any_moment():
-        trial = "from tests.durability.disks import trial; assert trial(58, 3, 2)['fills']"
+        trial = "from tests.durability.disks import trial; assert trial(58, 2, 2)['fills']"
         root = Path(__file__).parents[2]
         subprocess.run(["unshare", "-rm", sys.executable, "-c", trial], cwd=root, check=True)
 

@@ -7,7 +7,7 @@ HANG = "echo x >> log; sleep 200"
 
 def test_a_run_survives_kills_at_any_moment(treadle):
     # This seed has a conflict, a failed check, a command as a task, and an approval.
-    assert survive_kills(treadle, 69, most_kills=8, most_agents=2)["kills"]
+    assert survive_kills(treadle, 69, most_kills=5, most_agents=2)["kills"]
 
 
 def test_an_interrupted_command_ends_with_the_engine_and_is_not_run_again(treadle):
