@@ -110,6 +110,8 @@ class _Call:
             raise error_of(charge.refusal)
         if charge and (stored := await self._held.shelf.get(self._name)):
             return await self._settle(msgspec.json.decode(stored.value, type=Reply))
+        if charge and charge.tokens is not None:  # its reply went with the turn's lease
+            raise Unauthenticated(ENDED)
         cap: int | NeedsBudget | None = None
 
         def claim(ticket: Ticket) -> Ticket:
