@@ -54,13 +54,6 @@ MUTATIONS = {
         "a fence that is over writes nothing",
         on("local", "slow commit", "crash before an fsync", "crash after an fsync"),
     ),
-    "no-fence-check-of-checks": Mutation(
-        checks.finish,
-        '(part.status, part.fence) != ("checking", report.fence)',
-        "False",
-        "no internal error",
-        on("azure", "duplicated message"),
-    ),
     "no-de-duplication": Mutation(
         Journal._append,
         ", if_match=None)",

@@ -14,6 +14,11 @@ ROUGH = [
     *("frozen worker", "frozen sandbox", "frozen git call", "late git call"),
     *("lost callback answer", "crash after a commit", "lost commit answer", "revoked permission"),
 ]
+FROZEN = [
+    *(f"crash after a {it}" for it in ("publish", "command", "snapshot", "commit", "check")),
+    *(f"crash before {it}" for it in ("a check", "an fsync", "a commit")),
+    *("crash after a ticket is written", "frozen worker", "second answer", "lost chat answer"),
+]
 FINDINGS = {
     "a late repeat of a landing deleted the branch of the task's next work": (7, "azure", LATE),
     "a late save of an earlier turn took the place of a later one's": (23, "azure", LATE),
@@ -21,6 +26,7 @@ FINDINGS = {
     "a stop lost the messages of the turn that it cut short": (94, "local", SLOW),
     "a chat turn that never began kept its share of the daily cap": (2045, "azure", ROUGH),
     "a late refusal took a paid model call off the ledger": (200279, None, None),
+    "a request that outlived its turn made a model call again": (500012, "azure", FROZEN),
 }
 
 

@@ -48,11 +48,11 @@ def test_random_worlds_keep_every_promise_and_meet_every_kind_of_fault():
     for seed in range(1, SEEDS + 1):
         seen += kept(seed)
     # Any change to an owner changes what a seed meets, so what is rare is then looked for.
-    for kind in *FAULTS, *CONSEQUENCES:
-        for seed in range(1, 500):
-            if not seen[f"fault: {kind}"]:
-                seen += kept(seed, faults=[CONSEQUENCES.get(kind, kind)])
-        assert seen[f"fault: {kind}"], kind
+    for seed in range(1, 2000):
+        if missing := [it for it in (*FAULTS, *CONSEQUENCES) if not seen[f"fault: {it}"]]:
+            causes = sorted({CONSEQUENCES.get(it, it) for it in missing})
+            seen += kept(seed, platform="azure" if seed % 4 else "local", faults=causes)
+    assert not missing
     for seed in range(1, 2000):
         if STATES - seen.keys():
             seen += kept(seed, faults=["second answer"])  # people meddle more there
