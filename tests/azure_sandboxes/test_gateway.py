@@ -164,7 +164,8 @@ async def test_a_sandbox_reaches_only_what_is_its_own(tmp_path):
 async def test_spending_and_usage_are_the_meters_and_a_repeated_commit_is_answered_again(tmp_path):
     async with standing_in(tmp_path) as rig:
         run = await rig.start(TASK)
-        box = await next_sandbox(rig)
+        # Held back, as the run's end would void the sandbox's token.
+        box, rig.dropped = await next_sandbox(rig), {TurnFinished}
         await box.ask()
         for _ in range(2):
             box.etag = None
@@ -176,9 +177,10 @@ async def test_spending_and_usage_are_the_meters_and_a_repeated_commit_is_answer
         with pytest.raises(Forbidden):
             await box.ask(step=2)
         await box.calls.done(None)
+        (report,) = rig.messages(TurnFinished)
+        await rig.deliver(report)
         assert (await rig.at_rest(run)).status == "succeeded"
         assert await rig.call(ops.GET_USAGE, run) == Usage(2, 200, 40, 0, 0.0006)
-        (report,) = rig.messages(TurnFinished)
         assert report.spent == Spend(pytest.approx(0.0006), 240)
         assert {it.spender.model for it in rig.messages(Journaled) if it.usage} == {MODEL}
 

@@ -89,7 +89,7 @@ LIMITS = st.sampled_from([Limits(), Limits(tokens=10**12, cost_usd=1e-7, turn_mi
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=60)
-@given(written=st.builds(RepositorySettings, TEXTS, TEXTS, TEXTS, LIMITS))
+@given(written=st.builds(RepositorySettings, TEXTS, st.none(), TEXTS, TEXTS, LIMITS))
 def test_what_is_written_reads_back(tmp_path_factory, written):
     folder = tmp_path_factory.mktemp("repository")
     (folder / "treadle.toml").write_bytes(as_toml(written).encode())

@@ -61,7 +61,10 @@ def test_the_manuals_examples(load, tmp_path):
     assert load("\ufeff" + OPERATOR_EXAMPLE.replace("\n", "\r\n")) == settings
     (tmp_path / "treadle.toml").write_text(REPOSITORY_EXAMPLE)
     assert load_repository_settings(tmp_path) == RepositorySettings(
-        "openai:gpt-5", "npm ci", "npm test", Limits(command_seconds=300)
+        model="openai:gpt-5",
+        setup="npm ci",
+        completion_gate="npm test",
+        limits=Limits(command_seconds=300),
     )
 
 
