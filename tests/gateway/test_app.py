@@ -68,6 +68,15 @@ async def client_of(local, options=None, **settings):
         yield client
 
 
+async def test_no_operation_answers_without_a_token(local, monkeypatch):
+    monkeypatch.setattr(access, "FAILURES_PER_MINUTE", 10_000)
+    async with client_of(local) as client:
+        paths = (await client.get("/api/v1/openapi.json")).json()["paths"]
+        del client.headers["Authorization"]
+        routes = [(method, path) for path, methods in paths.items() for method in methods]
+        assert {(await client.request(*route)).status_code for route in routes} == {401}
+
+
 async def test_a_webhook_needs_no_token_and_only_its_failures_are_limited(local):
     async def hook(request):
         if request.headers.get("x-signature") != "good":
