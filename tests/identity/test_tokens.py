@@ -51,7 +51,8 @@ async def test_nothing_hands_on_a_scope_that_it_lacks(rig):
             ops.CREATE_SERVICE_TOKEN, caller, principal_id=service, name="t", scopes=["write"]
         )
     link = await rig.do(ops.CREATE_SIGN_IN_LINK, caller, principal_id="owner")
-    assert await rig.caller(await rig.signed_in(link=link.url)) == caller
+    signed_in = await rig.caller(await rig.signed_in(link=link.url))
+    assert (signed_in.principal, signed_in.scopes) == (caller.principal, caller.scopes)
 
 
 async def test_a_token_expires_and_so_do_those_that_it_makes(rig):
