@@ -20,7 +20,7 @@ def tmux(treadle):
             done = subprocess.run(["tmux", *arguments], env=environ, capture_output=True, text=True)
             return done.stdout
 
-        ask("-f", "/dev/null", "new-session", "-d", "-s", "mine", "cat")
+        ask("-f", "/dev/null", "new-session", "-d", "-s", "mine", "-n", "cat", "cat")
         yield ask
         ask("kill-server")
 
