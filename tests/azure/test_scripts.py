@@ -9,6 +9,7 @@ from pathlib import Path
 
 import azure_functions_runtime
 import psutil
+import pytest
 
 from tests.azure.template import ROOT
 from tests.azure.test_instance import settings
@@ -44,6 +45,7 @@ asyncio.run(main())
 """
 
 
+@pytest.mark.slow
 def test_the_package_is_indexed_with_nothing_else_installed(tmp_path):
     package, library = tmp_path / "package", tmp_path / "library"
     here = {"Darwin": "apple-darwin", "Linux": "manylinux_2_28"}[platform.system()]
@@ -77,6 +79,7 @@ def test_packaging_does_not_empty_someones_folder(tmp_path):
     assert done.returncode == 2 and (tmp_path / "notes").exists()
 
 
+@pytest.mark.slow
 def test_the_developers_stack_serves_a_project_and_leaves_no_process(treadle):
     flags = "--port", "0", "--workers", "1", "--repo", treadle.repo
     command = [sys.executable, "-m", "scripts.azure_dev", *flags]

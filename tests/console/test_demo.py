@@ -20,6 +20,7 @@ def scratch(treadle):
     return folder
 
 
+@pytest.mark.slow
 def test_a_person_walks_from_the_link_to_merged_work(treadle, scratch, browser):
     process = treadle.start("demo", "--web")
     link = process.stdout.readline().split()[-1]

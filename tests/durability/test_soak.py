@@ -1,8 +1,11 @@
 from collections import Counter
 
+import pytest
+
 from tests.durability.soak import leaks, soak
 
 
+@pytest.mark.slow
 async def test_a_server_holds_no_more_after_a_second_round(tmp_path):
     first, second = [found async for found in soak(tmp_path, samples=2, rounds=1)]
     exact = "document ", "file ", "blobs", "object RunState"

@@ -5,6 +5,8 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
+
 from tests.support.repos import make_repo
 
 ROOT = Path(__file__).parents[2]
@@ -42,6 +44,7 @@ def test_a_wheel_on_the_oldest_python(user, checkout):
     assert user("sh", repo / "greet.sh", "you").out == "Hello, you!\n"
 
 
+@pytest.mark.slow
 def test_the_last_commit_from_git(user):
     pip, treadle = make_venv(user, sys.executable)
 

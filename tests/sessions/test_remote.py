@@ -1,11 +1,14 @@
 """Approval, a redirect and a fork, with every turn in a remote sandbox."""
 
+import pytest
+
 from tests.azure_sandboxes.rig import serving, until
 from tests.sessions.crew import agent, job_of
 from tests.support.model_server import call, say
 from treadle.contracts import sessions as api
 
 
+@pytest.mark.slow
 async def test_an_agent_is_approved_redirected_and_forked(tmp_path):
     replies = {
         "a": [
